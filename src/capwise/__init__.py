@@ -1,0 +1,1 @@
+"""Decide how to spend LLM calls: which model, under which token cap, with which fallback."""

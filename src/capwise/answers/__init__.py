@@ -1,0 +1,1 @@
+"""Extract an answer from text, and grade it."""

@@ -1,0 +1,1 @@
+"""Cap effects in a log, paired comparison, and the adoption gate."""

@@ -1,0 +1,5 @@
+"""Commands: audit, compare and split."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: cascade and estimate."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: collect and grade."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: serve, monitor and export."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: import."""
+
+import typer
+
+app = typer.Typer()

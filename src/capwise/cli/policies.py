@@ -1,0 +1,5 @@
+"""Commands: route and replay."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: study, demo, fit and evaluate."""
+
+import typer
+
+app = typer.Typer()

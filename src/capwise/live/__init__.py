@@ -1,0 +1,1 @@
+"""Everything that talks to an endpoint: collection, the gateway, the LiteLLM hook."""

@@ -1,0 +1,1 @@
+"""The outcome table, its readers, prices, and the question x arm arrays."""

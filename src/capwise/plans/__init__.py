@@ -1,0 +1,1 @@
+"""Checks and plans, and their replay over recorded outcomes."""

@@ -1,0 +1,1 @@
+"""Features, predictors, plan search, the policy and its file."""

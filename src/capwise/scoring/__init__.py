@@ -1,0 +1,1 @@
+"""Folds, the oracle, frontiers and intervals."""
