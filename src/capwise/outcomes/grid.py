@@ -1,0 +1,215 @@
+"""A log as arrays: what each arm gives on each question, with smaller caps derived from longer runs."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import Price
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+SMALLEST_CAP = 64
+_MAX_CYCLE = 12  # uneven repeats are cycled to a common multiple, up to this many trials a question
+_MAX_RECORDED_CAPS = 12  # more than this is a cap set per request, not a sweep
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One arm's outcome in every trial. Where `present` is false the other arrays mean nothing."""
+
+    row: Ints  # the row of `Log.table` that the cell comes from
+    present: Bools  # false if the call was never made, or failed
+    derived: Bools  # recorded under another cap
+    truncated: Bools
+    unknown: Bools  # cut at a smaller cap than this one: also `truncated`, so never a success
+    score: Floats  # 0 when truncated; otherwise NaN in an unlabelled log
+    output_tokens: Floats
+    cost_usd: Floats  # NaN without prices
+    latency_s: Floats  # a derived cut takes its share of the recorded time
+
+
+class Grid:
+    """Trials by arms. A trial is a question, or one repeat of it; a question's trials share its weight."""
+
+    def __init__(
+        self,
+        log: Log,
+        prices: Mapping[str, Price] | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> None:
+        self.log, self.prices, self.weights = log, prices, weights
+        table = log.table
+        self._row_question = table["question_id"].cat.codes.to_numpy()
+        self._row_cap = table["cap"].fillna(np.inf).to_numpy(float)
+        usable = ~table["failed"].to_numpy(bool)
+        if log.labelled:
+            usable &= table["correct"].notna().to_numpy() | table["truncated"].to_numpy(bool)
+        model_of_row = table["model"].cat.codes.to_numpy()
+        self._rows: dict[str, Ints] = {}  # per model, sorted by question, largest cap first, then repeat
+        repeats = np.ones(len(table["question_id"].cat.categories), np.int64)
+        most = repeats.copy()
+        for code, model in enumerate(table["model"].cat.categories):
+            rows = np.flatnonzero(usable & (model_of_row == code))
+            keys = table["repeat"].to_numpy()[rows], -self._row_cap[rows], self._row_question[rows]
+            self._rows[model] = rows = rows[np.lexsort(keys)]
+            starts, counts = self._runs(rows)
+            np.lcm.at(repeats, self._row_question[rows[starts]], np.minimum(counts, _MAX_CYCLE + 1))
+            np.maximum.at(most, self._row_question[rows[starts]], counts)
+        repeats = np.where(repeats <= _MAX_CYCLE, repeats, most)
+
+        first_row = np.unique(self._row_question, return_index=True)[1]
+        # All [trials]. `question` indexes the question_id categories, `domain` indexes `domains`, and
+        # `group` is equal where the text is: groups, not trials, are split into folds and resampled.
+        self.question: Ints = np.repeat(np.arange(len(repeats)), repeats)
+        self.repeat: Ints = np.arange(len(self.question)) - (np.cumsum(repeats) - repeats)[self.question]
+        self.row: Ints = first_row[self.question]
+        self.group: Ints = table["question"].cat.codes.to_numpy()[self.row]
+        self.domain: Ints = table["domain"].cat.codes.to_numpy()[self.row]
+        self.domains: tuple[str, ...] = tuple(table["domain"].cat.categories)
+        self.weight: Floats = self._mixed(1.0 / repeats[self.question])
+        self._cells: dict[Arm, Cells] = {}
+
+    def __len__(self) -> int:
+        return len(self.question)
+
+    def questions(self, trials: Bools | Ints | slice = slice(None)) -> int:
+        """How many distinct questions these trials cover."""
+        return len(np.unique(self.question[trials]))
+
+    def texts(self, trials: Bools | Ints | slice = slice(None)) -> list[str]:
+        return list(self.log.table["question"].cat.categories.take(self.group[trials]))
+
+    def question_ids(self) -> NDArray[np.object_]:
+        return self.log.table["question_id"].cat.categories.to_numpy(object)[self.question]
+
+    def take(self, trials: Bools | Ints) -> "Grid":
+        """The same grid on some of its trials, reweighted to the traffic mix if there is one."""
+        part = copy.copy(self)
+        for name in ("question", "repeat", "row", "group", "domain"):
+            setattr(part, name, getattr(self, name)[trials])
+        part.weight = part._mixed(1.0 / np.bincount(part.question)[part.question])
+        part._cells = {}
+        return part
+
+    def ceiling(self, model: str) -> int | None:
+        """The largest cap that the model was run at; run without one, the power of two that cuts nothing."""
+        self.log.require_model(model)
+        rows = self._rows[model]
+        caps = self._row_cap[rows]
+        longest = self.log.table["output_tokens"].iloc[rows[np.isinf(caps)]].max()
+        inferred = self.log.table["max_tokens"].isna().to_numpy()[rows] & np.isfinite(caps)
+        known = list(np.unique(caps[np.isfinite(caps)]))
+        if pd.notna(longest) and not inferred.any():
+            known.append(2 ** math.ceil(math.log2(max(longest, SMALLEST_CAP))))
+        return int(max(known)) if known else None
+
+    def arms(self, models: Sequence[str] | None = None, caps: Sequence[int] | None = None) -> list[Arm]:
+        """Each model at `caps` (default: powers of two and the recorded caps) and at its ceiling."""
+        arms = []
+        for model in models or self.log.models:
+            ceiling = self.ceiling(model)
+            if ceiling is None:
+                arms.append(Arm(model, None))
+                continue
+            rows = self.log.table[["max_tokens", "output_tokens"]].iloc[self._rows[model]]
+            swept = rows["max_tokens"].value_counts()
+            wanted = set(caps or ())
+            if not caps:
+                if len(swept) <= _MAX_RECORDED_CAPS:
+                    wanted |= {int(cap) for cap in swept.index}
+                if rows["output_tokens"].notna().any():
+                    wanted |= {SMALLEST_CAP << step for step in range(ceiling.bit_length())}
+            arms += [Arm(model, cap) for cap in sorted(wanted | {ceiling}) if cap <= ceiling]
+        return arms
+
+    def cells(self, arm: Arm, *, keep: bool = True) -> Cells:
+        """`keep=False` leaves the result out of the cache, for one pass over many arms of a large log."""
+        cells = self._cells.get(arm) or self._derive(arm)
+        if keep:
+            self._cells[arm] = cells
+        return cells
+
+    def stack(self, arms: Sequence[Arm], field: str) -> NDArray[Any]:
+        """One field of `Cells` as a [trials, arms] array."""
+        return np.column_stack([getattr(self.cells(arm), field) for arm in arms])
+
+    def _derive(self, arm: Arm) -> Cells:
+        self.log.require_model(arm.model)
+        row = self._source_rows(arm)
+        table = self.log.table
+
+        def column(name: str) -> NDArray[Any]:
+            values: NDArray[Any] = table[name].to_numpy()[row]
+            return values
+
+        cap = np.inf if arm.cap is None else arm.cap
+        length, was_cut, run_cap = column("output_tokens"), column("truncated"), self._row_cap[row]
+        derived = (run_cap != cap) & (arm.cap is not None)
+        cut_here = (length > cap) & (column("max_tokens") != cap)
+        truncated = was_cut | cut_here
+        output_tokens = np.where(cut_here, cap, length)
+        cost_usd = np.full(len(row), np.nan)
+        if self.prices is not None:
+            if arm.model not in self.prices:
+                raise CapwiseError(f"There is no price for {arm.model}: add it to the --prices file.")
+            # A reply of unknown length is not free: it is billed at the arm's mean.
+            counted = output_tokens[(row >= 0) & ~np.isnan(output_tokens)]
+            billed = np.nan_to_num(output_tokens, nan=counted.mean() if len(counted) else 0.0)
+            tokens = column("input_tokens"), billed, column("cached_input_tokens")
+            cost_usd = np.asarray(self.prices[arm.model].cost_usd(*tokens), float)
+        return Cells(
+            row=row,
+            present=(row >= 0) & ~(derived & (cap < run_cap) & np.isnan(length) & ~was_cut),
+            derived=derived,
+            truncated=truncated,
+            unknown=derived & was_cut & ~cut_here & (cap > np.where(np.isinf(run_cap), length, run_cap)),
+            score=np.where(truncated, 0.0, column("correct")),
+            output_tokens=output_tokens,
+            cost_usd=cost_usd,
+            latency_s=column("latency_s") * np.where(cut_here, cap / np.fmax(length, 1), 1.0),
+        )
+
+    def _source_rows(self, arm: Arm) -> Ints:
+        """Per trial, a row recorded at this very cap, else one from the longest run, else -1."""
+        rows = self._rows[arm.model]
+        if not len(rows):
+            return np.full(len(self), -1)
+        starts, counts = self._runs(rows)
+        question = self._row_question[rows[starts]]
+        longest = np.flatnonzero(np.diff(question, prepend=-1))
+        exact = np.flatnonzero(self._row_cap[rows[starts]] == arm.cap)
+        run_of_question = np.full(len(self.log.table["question_id"].cat.categories), -1)
+        run_of_question[question[longest]] = longest
+        run_of_question[question[exact]] = exact
+        run = run_of_question[self.question]
+        return np.where(run >= 0, rows[starts[run] + self.repeat % counts[run]], -1)
+
+    def _runs(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Start and length of each stretch of sorted rows that has one question and one cap."""
+        question, cap = self._row_question[rows], self._row_cap[rows]
+        changes = np.ones(len(rows), bool)
+        changes[1:] = (question[1:] != question[:-1]) | (cap[1:] != cap[:-1])
+        starts = np.flatnonzero(changes)
+        return starts, np.diff(starts, append=len(rows))
+
+    def _mixed(self, weight: Floats) -> Floats:
+        """Rescale each domain to its share of traffic, keeping the total."""
+        if self.weights is None:
+            return weight
+        mass = np.bincount(self.domain, weight, len(self.domains))
+        share = np.array([self.weights.get(name, 0.0) for name in self.domains]) * (mass > 0)
+        if not share.sum():
+            return weight  # only domains without traffic: there is no mix to follow
+        mixed: Floats = weight * share[self.domain] / mass[self.domain] * mass.sum() / share.sum()
+        return mixed

@@ -1,0 +1,51 @@
+"""A plan: stages in order, each an arm and a check. The first accepted reply is served."""
+
+from dataclasses import dataclass, field
+
+from capwise.outcomes.arm import Arm
+from capwise.plans.check import Agrees, Check, Finished
+
+
+@dataclass(frozen=True)
+class Stage:
+    model: str
+    max_tokens: int | None  # None: no cap
+    check: Check = field(default_factory=Finished)
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.model, self.max_tokens)
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+
+    @classmethod
+    def single(cls, arm: Arm) -> "Plan":
+        return cls((Stage(arm.model, arm.cap),))
+
+    @property
+    def arms(self) -> tuple[Arm, ...]:
+        return tuple(stage.arm for stage in self.stages)
+
+    def __str__(self) -> str:
+        return " > ".join(
+            f"{stage.arm}" + ("" if isinstance(stage.check, Finished) else f" [{stage.check.describe()}]")
+            for stage in self.stages
+        )
+
+    def describe(self) -> str:
+        """The plan in a sentence that a person could implement."""
+        sentence = ""
+        for position, stage in enumerate(self.stages):
+            call = f"ask {stage.model}" + (f" with max_tokens {stage.max_tokens}" if stage.max_tokens else "")
+            if position == len(self.stages) - 1 and isinstance(stage.check, Finished):
+                sentence += call
+            elif position == 0 and isinstance(stage.check, Agrees):
+                sentence += f"{call} and hold its reply; then "
+            else:
+                sentence += f"{call} and accept the reply if {stage.check.describe()}; otherwise "
+        if sentence.endswith("otherwise "):
+            sentence += "serve the last finished reply, marked as unchecked"
+        return f"{sentence[0].upper()}{sentence[1:]}."
