@@ -1,0 +1,99 @@
+"""Graders: small functions that score a reply against its reference, from 0 to 1."""
+
+import math
+import re
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from capwise.answers.extract import (
+    TAIL_CHARS,
+    canonical,
+    extract_answer,
+    normalise_text,
+    read_choice,
+    read_number,
+    visible,
+)
+from capwise.answers.numbers import find_numbers, parse_number
+
+
+@dataclass(frozen=True)
+class Grade:
+    """`score` is None where the grader could not decide, which is not the model's fault; `note` says why."""
+
+    score: float | None
+    answer: str | None = None
+    note: str | None = None
+
+
+# A grader takes one row of the outcome table: `response`, `reference`, `question` and the user's columns.
+Grader = Callable[[Mapping[str, Any]], Grade]
+
+_CALCULATION = re.compile(r"\^|\\sqrt|\\pi\b|[\u221a\u03c0]")
+
+
+def auto(response: str, reference: str) -> Grade:
+    """`number` for a reference that is a number, `choice` for a letter, and otherwise `exact`."""
+    expected = canonical(_expected(reference))
+    if parse_number(expected.removesuffix("%")) is not None:
+        return number(response, reference)
+    if len(expected) == 1 and expected in string.ascii_lowercase:
+        return choice(response, reference)
+    return exact(response, reference)
+
+
+def number(response: str, reference: str) -> Grade:
+    """Equal to one part in a billion. A reference of several numbers needs them all, in any order."""
+    expected = find_numbers(_expected(reference))
+    if not expected:
+        return Grade(None, note="the reference is not a number")
+    stated = extract_answer(response)
+    if len(expected) > 1:
+        found = (
+            find_numbers(stated)
+            if stated
+            else find_numbers(visible(response)[-TAIL_CHARS:])[-len(expected) :]
+        )
+        return Grade(float(sorted(found) == sorted(expected)), stated or ", ".join(map(str, found)) or None)
+    value = read_number(response)
+    if value is None or (stated and _CALCULATION.search(stated.rpartition("=")[2].partition(" ")[0])):
+        return Grade(0.0, stated)  # 2^{10} is not 2
+    target = float(expected[0])
+    whole = value.is_integer() and target.is_integer()
+    return Grade(float(value == target if whole else math.isclose(value, target)), f"{value:.15g}")
+
+
+def choice(response: str, reference: str) -> Grade:
+    """The reply picks the reference's letter, and no other."""
+    expected = read_choice(reference, string.ascii_uppercase)
+    if expected is None:
+        return Grade(None, note="the reference is not an option's letter")
+    picked = read_choice(response, string.ascii_uppercase)
+    return Grade(float(picked == expected), picked)
+
+
+def exact(response: str, reference: str) -> Grade:
+    """The stated answer, or else the whole reply, is the reference, apart from case and formatting."""
+    stated = extract_answer(response)
+    whole = visible(response)
+    same = canonical(stated or whole) == canonical(_expected(reference)) or canonical(whole) == canonical(
+        reference
+    )
+    return Grade(float(same), stated)
+
+
+def contains(response: str, reference: str) -> Grade:
+    """The reference occurs in the reply as whole words: 18 is not in 180, 1.18 or -18."""
+    expected = normalise_text(reference)
+    if not expected:
+        return Grade(None, note="the reference has no words")
+    # Only Latin letters and digits mark a word's edge, since other scripts may have no spaces.
+    pattern = rf"(?<![a-z0-9])(?<!\d[.,])(?!(?<=-)(?<!\w-)\d){re.escape(expected)}(?![a-z0-9]|[.,]\d)"
+    return Grade(float(bool(re.search(pattern, normalise_text(response)))), extract_answer(response))
+
+
+def _expected(reference: str) -> str:
+    """A reference may be a worked solution that ends in its answer, as GSM8K's are."""
+    return extract_answer(reference) or reference
