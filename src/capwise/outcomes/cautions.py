@@ -1,0 +1,104 @@
+"""What a reader of a log's figures should be told first."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from capwise.outcomes.ceilings import Ceiling
+from capwise.outcomes.wording import count, some
+
+# From this share of replies at a ceiling, a model's score says more about the cap than about the model.
+_MEASURES_THE_CAP = 0.05
+
+
+def cautions(table: pd.DataFrame, ceilings: Sequence[Ceiling], columns: Sequence[str]) -> list[str]:
+    """One sentence for each kind of trouble, those that can change a decision first."""
+    return [*map(_ceiling, ceilings), *_models(table), *_rows(table), *_absent(table, columns)]
+
+
+def _ceiling(ceiling: Ceiling) -> str:
+    replies = f"{count(ceiling.replies, 'reply')} ({ceiling.share:.0%})"
+    if ceiling.kind == "inferred":
+        meaning = ", so its score measures the cap" if ceiling.share >= _MEASURES_THE_CAP else ""
+        return (
+            f"{ceiling.model} has an inferred ceiling of {ceiling.tokens:,} tokens: "
+            f"{replies} count as truncated{meaning}."
+        )
+    around = f"{float(f'{ceiling.tokens:.2g}'):,.0f}"
+    if ceiling.kind == "probable":
+        return f"{ceiling.model} has a probable ceiling near {around} tokens: {replies} may be cut, but count as finished."
+    return f"{ceiling.model} has runaways: {replies} run to about {around} tokens and still answer."
+
+
+def _models(table: pd.DataFrame) -> Iterator[str]:
+    finished = table["correct"].mask(table["failed"] | table["truncated"])
+    best = finished.groupby(table["model"], observed=True).max()
+    if (best == 0).any():
+        yield f"Exactly 0% correct for {some(best.index[best == 0])}: the grader may not fit the replies."
+    if "served_model" in table:
+        pairs = table[["model", "served_model"]].dropna().drop_duplicates().to_numpy()
+        if swaps := sorted(
+            f"{served} for {asked}" for asked, served in pairs if not _same_model(asked, served)
+        ):
+            yield f"The served model differs from the one asked for: {some(swaps)}."
+    for name in ("temperature", "thinking", "prompt_hash"):
+        if name in table:
+            settings = table.groupby(["model", "domain"], observed=True)[name].nunique()
+            if mixed := sorted({model for model, _ in settings[settings > 1].index}):
+                yield f"More than one {name} is pooled under {some(mixed)}: name each setting as a model."
+
+
+def _same_model(asked: str, served: str) -> bool:
+    """Names match apart from a provider in front, a tag after a colon, or a dated snapshot."""
+    short, long = sorted((name.lower().rpartition("/")[2] for name in (asked, served)), key=len)
+    rest = long.removeprefix(short)
+    if not long.startswith(short):
+        return False
+    digits = rest[1:].replace("-", "")
+    return not rest or rest[0] == ":" or rest[1:] == "latest" or (digits.isdigit() and len(digits) >= 3)
+
+
+def _rows(table: pd.DataFrame) -> Iterator[str]:
+    tokens, reason, called = table["output_tokens"], table["finish_reason"], ~table["failed"]
+    exact = called & ~table["tokens_estimated"]
+    checks = {
+        "The call failed in {}: that is missing data, not a wrong answer.": reason == "error",
+        "The server said it finished, yet the tokens reach the cap, in {}: counted as truncated.": (
+            (table["cut_by"] == "tokens") & reason.notna()
+        ),
+        "More output tokens than the cap in {}: the server may ignore max_tokens.": (
+            exact & (tokens > table["max_tokens"])
+        ),
+        "The server cut the reply well under the requested cap in {}.": table["cap"] < table["max_tokens"],
+        "A truncated reply is labelled correct in {}: it is not counted as a success.": (
+            table["truncated"] & (table["correct"] > 0)
+        ),
+        "No finish reason in {}: only tokens can show a truncation there.": reason.isna()
+        & (called & reason.notna()).any(),
+        "No output tokens and no reply text in {}: length and cost are unknown there.": (
+            called & tokens.isna() & tokens.notna().any()
+        ),
+        "Tokens are estimated in {}, and so are the costs and derived caps.": table["tokens_estimated"],
+    }
+    if "reasoning_tokens" in table:
+        checks["More reasoning tokens than output tokens in {}: costs there may be too low."] = (
+            table["reasoning_tokens"] > tokens
+        )
+    for sentence, rows in checks.items():
+        if rows.any():
+            yield sentence.format("every row" if rows.all() else count(int(rows.sum()), "row"))
+
+
+def _absent(table: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
+    has_tokens = table["output_tokens"].notna().any()
+    lost = {
+        "correct (no accuracy)": table["correct"].isna().all(),
+        "output_tokens (no derived caps or output cost)": not has_tokens,
+        f"finish_reason (truncation is {'read from tokens' if has_tokens else 'unknown'})": (
+            (table["finish_reason"].isna() | table["failed"]).all()
+        ),
+        "response (no checks on reply text)": "response" not in columns,
+        "latency_s (no latency figures)": table["latency_s"].isna().all(),
+    }
+    if any(lost.values()):
+        yield f"Not in the log: {', '.join(what for what, absent in lost.items() if absent)}."

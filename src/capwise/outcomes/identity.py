@@ -1,0 +1,115 @@
+"""Which rows are the same question, which are repeats of a call, and which conflict."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.store import Store
+from capwise.outcomes.wording import count
+
+_CALL = ["question_id", "model", "max_tokens"]
+
+
+def question_id(question: str) -> str:
+    """The id of a question that came without one."""
+    return hashlib.sha256(question.strip().encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, list[str]]:
+    """Give every row an id and a repeat number, so that id, model, cap and repeat are unique."""
+    warnings = []
+    explicit = table["question_id"].notna().to_numpy()
+    if not explicit.all():
+        table["question_id"] = _fill_ids(table, explicit)
+    for name in ("question", "domain"):
+        _require_one(table, name, store)
+    table["repeat"] = table["repeat"].fillna(0).astype(np.int64)
+    shared = _shares_key(table)
+    if (shared & ~explicit).any():
+        calls = table.sort_values("repeat", kind="stable").groupby(_CALL, observed=True, dropna=False)
+        table["repeat"] = table["repeat"].where(explicit, calls.cumcount())
+        repeated = table["question_id"][shared & ~explicit].nunique()
+        warnings.append(
+            f"With no question_id, the same text again counts as a repeat ({count(repeated, 'question')})."
+        )
+        shared = _shares_key(table)
+    if shared.any():
+        keep = _without_duplicates(table, shared, store)
+        warnings.append(
+            f"Left out {count(int((~keep).sum()), 'row')} that duplicate others or failed and were retried."
+        )
+        store.keep(keep)
+        table = table[keep].reset_index(drop=True)
+    return table, warnings
+
+
+def _fill_ids(table: pd.DataFrame, explicit: NDArray[np.bool_]) -> pd.Series:
+    """A hash of the text, unless another file gave the same question an id."""
+    questions, domains = table["question"].cat, table["domain"].cat
+    pairs = questions.codes.to_numpy(np.int64) * len(domains.categories) + domains.codes.to_numpy()
+    codes, distinct = pd.factorize(pairs)
+    texts, groups = np.divmod(distinct, len(domains.categories))
+    ids = pd.Series([question_id(text) for text in questions.categories.take(texts)], dtype="str")
+    # A question belongs to one domain, so text that is in two is two questions.
+    ids = ids.mask(ids.duplicated(keep=False), ids + "-" + domains.categories.take(groups))
+    ids.iloc[codes[explicit]] = table["question_id"][explicit].astype("str").to_numpy()
+    if explicit.any():
+        return (
+            ids.take(codes)
+            .reset_index(drop=True)
+            .mask(explicit, table["question_id"].astype("str"))
+            .astype("category")
+        )
+    return ids.astype("category").take(codes).reset_index(drop=True)
+
+
+def _require_one(table: pd.DataFrame, name: str, store: Store) -> None:
+    ids, values = table["question_id"].cat.codes.to_numpy(), table[name].cat.codes.to_numpy()
+    chosen = np.empty(ids.max() + 1, values.dtype)
+    chosen[ids] = values
+    if (differs := chosen[ids] != values).any():
+        row = int(differs.argmax())
+        other = int(((ids == ids[row]) & (values != values[row])).argmax())
+        raise CapwiseError(
+            f"The question_id {table['question_id'].iloc[row]!r} has one {name} in {store.place(row)} and "
+            f"another in {store.place(other)}: give each question an id of its own."
+        )
+
+
+def _shares_key(table: pd.DataFrame) -> NDArray[np.bool_]:
+    """Rows whose id, model, cap and repeat another row has too."""
+    key = table["question_id"].cat.codes.to_numpy(np.int64)
+    for name in ("model", "max_tokens", "repeat"):
+        codes, distinct = pd.factorize(table[name], use_na_sentinel=False)
+        if key.max() >= 2**62 // len(distinct):
+            key = pd.factorize(key)[0]
+        key = key * len(distinct) + codes
+    # Sorting needs far less memory than a hash table of millions of keys.
+    ordered = np.sort(key)
+    return np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+def _without_duplicates(table: pd.DataFrame, shared: NDArray[np.bool_], store: Store) -> NDArray[np.bool_]:
+    """Keep one of each set of equal rows. A failed call holds no outcome, so it conflicts with nothing."""
+    rows = table[shared].sort_values("failed", kind="stable")
+    for name in ("response", "answer", "reference"):
+        if (values := store.column(name)) is not None:
+            rows[name] = values[rows.index].fillna("")
+    calls = rows.assign(row=rows.index).groupby([*_CALL, "repeat"], observed=True, dropna=False)
+    first = calls["row"].transform("first").to_numpy()
+    for name in rows.columns:
+        codes = pd.Series(pd.factorize(rows[name])[0], index=rows.index)
+        differs = (codes.to_numpy() != codes[first].to_numpy()) & ~rows["failed"].to_numpy()
+        if differs.any():
+            at = int(differs.argmax())
+            raise CapwiseError(
+                f"{store.place(int(first[at]))} and {store.place(int(rows.index[at]))} have the same question_id "
+                f"({rows['question_id'].iloc[at]!r}), model, cap and repeat, but conflict in '{name}': "
+                "number them in a 'repeat' column, or name the models apart."
+            )
+    keep = ~shared
+    keep[first] = True
+    return keep

@@ -1,0 +1,90 @@
+"""Parquet: the versioned file that capwise writes, and reading one a column at a time."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from capwise.errors import CapwiseError
+from capwise.files import plain, replacing
+
+TABLE_VERSION = 1
+_VERSION_KEY = b"capwise.table_version"
+_BATCH_ROWS = 2**17
+# Without these, one missing value would turn a column of whole numbers, such as ids, into floats.
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with path.open("rb") as stream, pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False) as file:
+            version = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, b"1")
+            if not version.isdigit() or int(version) > TABLE_VERSION:
+                raise CapwiseError(
+                    f"{path} is a table of version {version.decode(errors='replace')}, and this capwise "
+                    f"reads up to version {TABLE_VERSION}: upgrade capwise."
+                )
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        cause = getattr(error, "strerror", None) or "it is damaged or not Parquet"
+        raise CapwiseError(f"Cannot read {path}: {cause}.") from error
+
+
+def read_column(file: pq.ParquetFile, name: str, *, compact: bool) -> pd.Series:
+    """With `compact`, text comes as a categorical, and its many copies are never in memory together."""
+    kind = file.schema_arrow.field(name).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if compact and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        return pd.Series(_read_categorical(file, name))
+    column = file.read([name]).column(0).cast(kind)
+    if pa.types.is_nested(kind):
+        return pd.Series(column.to_pylist(), dtype=object)
+    values: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get)
+    return values
+
+
+def _read_categorical(file: pq.ParquetFile, name: str) -> pd.Categorical:
+    seen: dict[str, int] = {}
+    codes = [np.empty(0, np.int32)]
+    for batch in file.iter_batches(_BATCH_ROWS, columns=[name]):
+        encoded = batch.column(0).cast(pa.large_string()).dictionary_encode()
+        known = [seen.setdefault(text, len(seen)) for text in encoded.dictionary.to_pylist()]
+        codes.append(np.array([*known, -1], np.int32)[encoded.indices.fill_null(-1).to_numpy()])
+    categories = pd.Index(list(seen), dtype="str")
+    seen.clear()
+    return pd.Categorical.from_codes(np.concatenate(codes), categories)
+
+
+def write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    table = pa.table({str(name): _storable(values) for name, values in frame.items()})
+    with replacing(path) as scratch:
+        table = table.replace_schema_metadata({_VERSION_KEY: str(TABLE_VERSION)})
+        pq.write_table(table, scratch, compression="zstd")
+
+
+def _storable(values: pd.Series) -> pa.Array:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return pa.array(values.astype("str"))
+    try:
+        array = pa.array(values, from_pandas=True)
+        pq.write_table(pa.table({"probe": array[:0]}), pa.BufferOutputStream())
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+        # Cells of mixed shapes have no Parquet type.
+        return pa.array(values.map(as_text, na_action="ignore"), pa.large_string(), from_pandas=True)
+    return array
+
+
+def as_text(value: object) -> str:
+    """Any cell as text that can be stored: 7.0 is "7", and lists and objects are JSON."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, dict | list | tuple | np.ndarray):
+        value = json.dumps(plain(value), ensure_ascii=False, default=str)
+    # JSON can spell half of a surrogate pair, as in a reply cut inside an emoji; UTF-8 cannot.
+    return str(value).encode("utf-8", "replace").decode()

@@ -1,0 +1,123 @@
+"""One source's share of a log: the columns that counting needs, typed, and a way to get the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes import cells
+from capwise.outcomes.kinds import normalise_finish_reason
+from capwise.outcomes.sheets import read_parquet_sheet, require_columns
+
+LABELS = ("question_id", "question", "domain", "model", "finish_reason", "thinking", "prompt_hash")
+LABELS += ("error", "served_model")
+COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "reasoning_tokens",
+    "cached_input_tokens",
+    "total_tokens",
+    "repeat",
+)
+AMOUNTS = ("latency_s", "cost_usd", "temperature")
+CORE = (*LABELS, *COUNTS, *AMOUNTS, "max_tokens", "correct", "tokens_estimated", "failed")
+TEXTS = ("response", "reference", "answer", "reasoning")
+# Worked out on every reading, so never stored.
+DERIVED = ("cap", "truncated", "cut_by")
+FINISH_REASON = pd.CategoricalDtype(["stop", "length", "tool_calls", "error"])
+
+
+@dataclass(frozen=True)
+class Part:
+    rest: pd.DataFrame  # a sheet of the columns that counting does not need, less those still on disk
+    columns: tuple[str, ...]
+    path: Path | None = None  # the Parquet file that holds columns not yet read
+    stamp: tuple[int, int] | None = None
+
+    def column(self, name: str) -> pd.Series:
+        sheet = self.rest
+        if name not in self.columns:
+            return pd.Series(None, index=sheet.index, dtype="str")
+        if self.path is not None and name not in sheet:
+            if _stamp(self.path) != self.stamp:
+                raise CapwiseError(f"{self.path} changed while it was in use: run the command again.")
+            sheet = read_parquet_sheet(self.path, [name]).loc[sheet.index]
+        return cells.texts(sheet, name) if name in TEXTS else cells.inferred(sheet, name)
+
+
+def parquet_part(path: Path) -> tuple[pd.DataFrame, Part, list[str]]:
+    """As `sheet_part`, leaving reply text on disk."""
+    stamp = _stamp(path)
+    table, part, warnings = sheet_part(read_parquet_sheet(path, CORE, LABELS))
+    return table, Part(part.rest, part.columns, path.resolve(), stamp), warnings
+
+
+def sheet_part(sheet: pd.DataFrame) -> tuple[pd.DataFrame, Part, list[str]]:
+    """The sheet's typed columns, its other ones, and warnings."""
+    require_columns(sheet, ["question", "model"], ": map yours with capwise import --column NAME=YOURS")
+    blank = sheet["model"].isna()
+    if blank.any():
+        sheet = sheet[~(blank & sheet.isna().all(axis="columns"))]
+    columns: dict[str, pd.Series] = {}
+    for name in CORE:
+        if name in sheet and (name in ("question", "model") or sheet[name].notna().any()):
+            columns[name] = _typed(sheet, name)
+    warnings = []
+    if "finish_reason" in columns:
+        columns["finish_reason"], unknown = _finish_reasons(columns["finish_reason"])
+        if unknown:
+            shown = ", ".join(repr(word[:30]) for word in unknown[:3])
+            warnings.append(f"Finish reasons that capwise does not know count as unrecorded: {shown}.")
+    others = tuple(name for name in sheet.attrs["headers"] if name not in CORE and name not in DERIVED)
+    rest = sheet[[name for name in others if name in sheet]]
+    return pd.DataFrame(columns, copy=False).reset_index(drop=True), Part(rest, others), warnings
+
+
+def _typed(sheet: pd.DataFrame, name: str) -> pd.Series:
+    if name in LABELS:
+        return cells.labels(sheet, name, required=name in ("question_id", "question", "model"))
+    if name == "max_tokens":
+        return cells.numbers(sheet, name, whole=True, low=1)
+    if name == "correct":
+        return cells.scores(sheet, name)
+    if name in COUNTS or name in AMOUNTS:
+        return cells.numbers(sheet, name, whole=name in COUNTS)
+    return cells.flags(sheet, name)
+
+
+def _finish_reasons(raw: pd.Series) -> tuple[pd.Series, list[str]]:
+    """The normalised reasons, and the spellings that mean nothing known."""
+    reasons: Mapping[str, str | None] = {word: normalise_finish_reason(word) for word in raw.cat.categories}
+    codes = pd.Categorical([*reasons.values(), None], dtype=FINISH_REASON).codes[raw.cat.codes]
+    blanks = ("none", "null", "nan", "na", "n/a", "unknown")
+    unknown = [word for word, reason in reasons.items() if reason is None and word.lower() not in blanks]
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=FINISH_REASON), index=raw.index), unknown
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def join_tables(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the parts' typed columns. Categoricals stay so, with sorted categories."""
+    if len(tables) == 1:
+        return tables[0]
+    columns = {}
+    for name in CORE:
+        found = [table[name] for table in tables if name in table]
+        if not found:
+            continue
+        dtype = found[0].dtype
+        if name in LABELS and name != "finish_reason":
+            categories = pd.concat([values.cat.categories.to_series() for values in found])
+            dtype = pd.CategoricalDtype(pd.Index(categories.unique()).sort_values())
+        blank = False if dtype == np.bool_ else None
+        pieces = [
+            table[name].astype(dtype) if name in table else pd.Series(blank, index=table.index, dtype=dtype)
+            for table in tables
+        ]
+        columns[name] = pd.concat(pieces, ignore_index=True)
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,149 @@
+"""What a model's calls cost, and where that figure came from."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from capwise.errors import CapwiseError
+from capwise.outcomes import cells
+from capwise.outcomes.sheets import read_sheet, require_columns, where
+from capwise.outcomes.wording import some
+
+if TYPE_CHECKING:
+    from capwise.outcomes.log import Log
+
+_RATES = ("input_usd_per_mtok", "output_usd_per_mtok")
+_AMOUNTS = (*_RATES, "cached_input_usd_per_mtok", "usd_per_call")
+
+
+@dataclass(frozen=True)
+class Price:
+    input_usd_per_mtok: float
+    output_usd_per_mtok: float
+    cached_input_usd_per_mtok: float | None = None  # None: cached input costs the same as other input
+    usd_per_call: float = 0.0
+    context_window: int | None = None
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        for name in _AMOUNTS:
+            amount = getattr(self, name)
+            if amount is not None and not 0 <= amount < math.inf:
+                raise CapwiseError(f"A price's {name} must be a number from 0 up, not {amount}.")
+
+    @overload
+    def cost_usd(
+        self, input_tokens: float, output_tokens: float, cached_input_tokens: float = 0
+    ) -> float: ...
+    @overload
+    def cost_usd(
+        self, input_tokens: ArrayLike, output_tokens: ArrayLike, cached_input_tokens: ArrayLike = 0
+    ) -> NDArray[np.float64]: ...
+    def cost_usd(self, input_tokens: Any, output_tokens: Any, cached_input_tokens: Any = 0) -> Any:
+        """The cost of a call. Input includes the cached tokens, and output the reasoning."""
+        cost = input_tokens * self.input_usd_per_mtok + output_tokens * self.output_usd_per_mtok
+        if self.cached_input_usd_per_mtok is not None:
+            cost = cost - cached_input_tokens * (self.input_usd_per_mtok - self.cached_input_usd_per_mtok)
+        return cost / 1e6 + self.usd_per_call
+
+
+def find_prices(
+    models: Iterable[str], source: str | Path | pd.DataFrame | None = None, log: "Log | None" = None
+) -> dict[str, Price]:
+    """Each model's price: from the user's list, else genai-prices, else fitted to the log's `cost_usd`."""
+    given = {} if source is None else read_prices(source)
+    # A list typed by hand may differ in case alone, which should not silently bring in another price.
+    folded = {name.casefold(): price for name, price in given.items()}
+    found = {
+        model: given.get(model)
+        or folded.get(model.casefold())
+        or _listed(model)
+        or (log and _fitted(model, log))
+        for model in models
+    }
+    if unknown := [model for model, price in found.items() if price is None]:
+        remedy = "give --prices a CSV with the columns" if source is None else "add to the price list its"
+        raise CapwiseError(
+            f"No price for {some(unknown, 20)}: {remedy} model, {' and '.join(_RATES)} (0 is allowed)."
+        )
+    return {model: price for model, price in found.items() if price}
+
+
+def read_prices(source: str | Path | pd.DataFrame) -> dict[str, Price]:
+    sheet = read_sheet(source, ("model", *_AMOUNTS))
+    require_columns(sheet, ("model", *_RATES))
+    origin = "given prices" if isinstance(source, pd.DataFrame) else Path(source).name
+    columns = {name: cells.numbers(sheet, name) for name in _AMOUNTS}
+    columns["context_window"] = cells.numbers(sheet, "context_window", whole=True, low=1)
+    columns["source"] = cells.labels(sheet, "source").astype("str").fillna(origin)
+    prices: dict[str, Price] = {}
+    for row, model in cells.labels(sheet, "model", required=True).items():
+        fields = {name: values[row] for name, values in columns.items() if pd.notna(values[row])}
+        for name in _RATES:
+            if name not in fields:
+                raise CapwiseError(
+                    f"{where(sheet, row, name)}: {model} has no price (write 0 if it is free)."
+                )
+        kinds = {"source": str, "context_window": int}
+        price = Price(**{name: kinds.get(name, float)(value) for name, value in fields.items()})
+        if prices.setdefault(model, price) != price:
+            raise CapwiseError(f"{where(sheet, row)} gives {model} a second, different price: keep one.")
+    return prices
+
+
+def _listed(model: str) -> Price | None:
+    """Today's list price for short prompts. A name such as openai/gpt-5 may begin with its provider."""
+    import genai_prices
+
+    snapshot = genai_prices.data_snapshot.get_snapshot()
+    prefix, _, name = model.partition("/")
+    attempts = [(name, prefix), (model, "openrouter")] if name else [(model, None)]
+    for reference, provider_id in attempts:
+        try:
+            provider, info = snapshot.find_provider_model(reference, None, provider_id, None)
+        except LookupError:
+            continue
+        listed = info.get_prices(datetime.now(UTC))
+        rates = [
+            getattr(listed, key, None)
+            for key in ("input_mtok", "output_mtok", "cache_read_mtok", "requests_kcount")
+        ]
+        paid_in, paid_out, cached, calls = (
+            None if rate is None else float(getattr(rate, "base", rate)) for rate in rates
+        )
+        if paid_in is not None and paid_out is not None:
+            source = f"genai-prices {genai_prices.__version__} ({provider.id}/{info.id})"
+            return Price(paid_in, paid_out, cached, (calls or 0) / 1000, info.context_window, source)
+    return None
+
+
+def _fitted(model: str, log: "Log") -> Price | None:
+    """The rates that best explain what the log says the model's calls cost."""
+    from scipy.optimize import nnls
+
+    table = log.table
+    rows = table.loc[(table["model"] == model) & table["cost_usd"].notna() & ~table["failed"]]
+    if rows.empty:
+        return None
+    cached, cost = rows["cached_input_tokens"], rows["cost_usd"].to_numpy()
+    tokens = np.column_stack([rows["input_tokens"] - cached, rows["output_tokens"].fillna(0), cached]) / 1e6
+    rates, _ = nnls(tokens, cost)
+    per_call = 0.0
+    if not np.allclose(tokens @ rates, cost, rtol=1e-3, atol=0):
+        # With a constant term, the fitted costs also add up to the recorded total.
+        *rates, per_call = nnls(np.column_stack([tokens, np.ones(len(rows))]), cost)[0]
+    paid_in, paid_out, paid_cached = (float(f"{rate:.8g}") for rate in rates)
+    return Price(
+        paid_in,
+        paid_out,
+        paid_cached if cached.any() else None,
+        float(per_call),
+        source="fitted to the log's cost_usd",
+    )

@@ -1,0 +1,111 @@
+"""One reader for every table that users bring: logs, questions, prices and weights.
+
+A sheet is a data frame with normalised headers. Its index numbers the rows as the user would, and its
+`attrs` name the file, so that `where` can point at a cell. Typed parsers for its columns are in `cells`.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.delimited import MAX_COLUMNS, column_name, read_delimited
+from capwise.outcomes.parquet import open_parquet, read_column
+from capwise.outcomes.streams import json_lines, open_text, read_json, suffix
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, *JSON_SUFFIXES)
+_WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
+
+
+def read_sheet(source: str | Path | pd.DataFrame, expected: Collection[str] = ()) -> pd.DataFrame:
+    """Read CSV, TSV, JSON Lines, a JSON array (each also as .gz) or Parquet.
+
+    `expected` holds names of columns, by which a header is told from a title above it. Text is never
+    reinterpreted: "007" and "NA" stay as they are, and only an empty cell is missing.
+    """
+    if isinstance(source, pd.DataFrame):
+        return as_sheet(source.set_axis(pd.RangeIndex(1, len(source) + 1)), "The data frame")
+    path = Path(source)
+    if suffix(path) in _WORKBOOK_SUFFIXES:
+        raise CapwiseError(f"{path} is a workbook: save the sheet as CSV in UTF-8.")
+    if suffix(path) in PARQUET_SUFFIXES:
+        return read_parquet_sheet(path)
+    if suffix(path) not in JSON_SUFFIXES:
+        return as_sheet(read_delimited(path, expected), str(path))
+    with open_text(path) as stream:
+        is_array = stream.read(4096).lstrip().startswith("[")
+    if not is_array:
+        return records_sheet(json_lines(path), str(path), "line")
+    items = read_json(path)
+    if not all(isinstance(item, dict) for item in items):
+        raise CapwiseError(f"{path} must be an array of JSON objects, one for each row.")
+    return records_sheet(enumerate(items, 1), str(path), "item")
+
+
+def read_parquet_sheet(
+    path: Path, only: Collection[str] | None = None, compact: Collection[str] = ()
+) -> pd.DataFrame:
+    """Read `only` some columns; `attrs["headers"]` still lists all. `compact` ones come as categoricals."""
+    with open_parquet(path) as file:
+        headers = _headers(file.schema_arrow.names, str(path))
+        columns = {
+            name: read_column(file, header, compact=name in compact)
+            for name, header in headers.items()
+            if only is None or name in only
+        }
+        rows = file.metadata.num_rows
+    sheet = pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False).set_axis(pd.RangeIndex(1, rows + 1))
+    sheet.attrs = {"source": str(path), "unit": "row", "headers": headers}
+    return sheet
+
+
+def records_sheet(records: Iterable[tuple[int, Mapping[str, Any]]], source: str, unit: str) -> pd.DataFrame:
+    """A sheet of numbered JSON objects. Cells keep their JSON types."""
+    rows = {number: record for number, record in records if record}
+    if len({key for record in rows.values() for key in record}) > MAX_COLUMNS:
+        raise CapwiseError(f"{source} is over the limit of {MAX_COLUMNS:,} columns.")
+    return as_sheet(pd.DataFrame(list(rows.values()), index=list(rows), dtype=object), source, unit)
+
+
+def as_sheet(frame: pd.DataFrame, source: str, unit: str = "row") -> pd.DataFrame:
+    names = [column_name(str(header)) for header in frame.columns]
+    headers = _headers(frame.columns, source)
+    sheet = frame.set_axis(names, axis="columns")[list(headers)]
+    sheet.attrs = {
+        "source": source,
+        "unit": unit,
+        "headers": headers,
+        "delimiter": frame.attrs.get("delimiter"),
+    }
+    return sheet
+
+
+def _headers(written: Iterable[Hashable], source: str) -> dict[str, str]:
+    """Each column's name, and its header as written. Nameless columns, such as a saved index, are left out."""
+    pairs = [(column_name(str(header)), str(header)) for header in written]
+    pairs = [(name, header) for name, header in pairs if name and not name.startswith("_index_level_")]
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise CapwiseError(f"{source} has {count} columns named '{name}': rename or remove one.")
+    return dict(pairs)
+
+
+def where(sheet: pd.DataFrame, row: Hashable, column: str | None = None) -> str:
+    """As in "log.csv, row 7, column 'correct'". `row` is a label of the sheet's index."""
+    place = f"{sheet.attrs.get('source', 'The table')}, {sheet.attrs.get('unit', 'row')} {row}"
+    return place if column is None else f"{place}, column '{column}'"
+
+
+def require_columns(sheet: pd.DataFrame, names: Iterable[str], remedy: str = "") -> None:
+    source, present = sheet.attrs.get("source", "The table"), list(sheet.attrs.get("headers", sheet.columns))
+    if len(sheet) == 0:
+        raise CapwiseError(f"{source} has no rows.")
+    for name in names:
+        if name not in sheet:
+            shown = ", ".join(header[:40] for header in present[:12]) + (", ..." if len(present) > 12 else "")
+            raise CapwiseError(f"{source} has no column '{name}' (it has: {shown}){remedy}.")

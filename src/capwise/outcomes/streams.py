@@ -1,0 +1,87 @@
+"""Opening users' files as text or JSON, within limits."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from capwise.errors import CapwiseError
+
+MAX_LINE_CHARS = 64 * 2**20
+MAX_DOCUMENT_CHARS = 2**30
+MAX_DEPTH = 100
+
+
+def suffix(path: Path) -> str:
+    """The file's type, as in ".csv" for LOG.CSV.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """UTF-8 text, unpacked if the name ends in .gz. Every kind of line end reads as a line feed."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as stream:
+            yield stream
+    except UnicodeDecodeError as error:
+        raise CapwiseError(f"{path} is not UTF-8: save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CapwiseError(f"{path} is not a whole gzip file: {error}.") from error
+    except OSError as error:
+        raise CapwiseError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def lines(stream: IO[str], source: object) -> Iterator[str]:
+    """The stream's lines, without ever holding one that is over the limit."""
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARS:
+            raise CapwiseError(f"{source}, line {number} is over the limit of {MAX_LINE_CHARS >> 20} MiB.")
+        yield line
+
+
+def parse_json(text: str, source: object) -> Any:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text.rstrip() else ""
+        raise CapwiseError(
+            f"{source} is not valid JSON: {error.msg.removesuffix(' at')} at {line}character {error.colno}."
+        ) from error
+    except ValueError as error:
+        raise CapwiseError(f"{source} holds a number with too many digits.") from error
+    except RecursionError as error:
+        raise CapwiseError(f"{source} is nested over the limit of {MAX_DEPTH} levels.") from error
+    if text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(value):
+        raise CapwiseError(f"{source} is nested over the limit of {MAX_DEPTH} levels.")
+    return value
+
+
+def _too_deep(value: object) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)
+
+
+def read_json(path: Path) -> Any:
+    with open_text(path) as stream:
+        text = stream.read(MAX_DOCUMENT_CHARS + 1)
+    if len(text) > MAX_DOCUMENT_CHARS:
+        raise CapwiseError(f"{path} is over the limit of {MAX_DOCUMENT_CHARS >> 30} GiB for a JSON document.")
+    return parse_json(text, path)
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object in a JSON Lines file, with its line number."""
+    with open_text(path) as stream:
+        for number, line in enumerate(lines(stream, path), 1):
+            if line.strip():
+                record = parse_json(line, f"{path}, line {number}")
+                if not isinstance(record, dict):
+                    raise CapwiseError(f"{path}, line {number} is not a JSON object.")
+                yield number, record

@@ -1,0 +1,73 @@
+"""Token counts: what was billed where the log says so, and a marked estimate where it does not."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capwise.outcomes.store import Store
+from capwise.outcomes.tokens import estimate_tokens
+from capwise.outcomes.wording import count
+
+
+def any_of_model(table: pd.DataFrame, rows: pd.Series | NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each row, whether any row of its model is among `rows`."""
+    models = table["model"].cat.codes.to_numpy()
+    found = np.zeros(len(table["model"].cat.categories), bool)
+    found[models[np.asarray(rows)]] = True
+    return found[models]
+
+
+def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], list[str]]:
+    """Fill the table's token columns. Returns the rows whose output tokens are estimates, and warnings."""
+    warnings = []
+    if "total_tokens" in table:
+        # Some servers count thinking in the total alone.
+        rest = (table.pop("total_tokens") - table["input_tokens"]).where(lambda tokens: tokens >= 0)
+        table["output_tokens"] = np.fmax(table["output_tokens"], rest)
+
+    # No call is free: zero usage means that the server did not count.
+    uncounted = (table["output_tokens"] == 0) & ~(table["input_tokens"] > 0) & ~table["failed"]
+    uncounted &= ~table["tokens_estimated"]
+    if uncounted.any():
+        table.loc[uncounted, ["input_tokens", "output_tokens"]] = np.nan
+        table.loc[uncounted & (table["cost_usd"] == 0), "cost_usd"] = np.nan
+        # Where a model has no usage at all, the column is a placeholder and says nothing about one call.
+        unknown = uncounted & table["finish_reason"].isna() & any_of_model(table, table["output_tokens"] > 0)
+        if unknown.any():
+            table.loc[unknown, ["failed", "finish_reason"]] = [True, "error"]
+            warnings.append(
+                f"No finish reason and zero usage in {count(int(unknown.sum()), 'row')}: counted as failed calls."
+            )
+
+    estimated = table["tokens_estimated"].to_numpy(copy=True)
+    missing = table["output_tokens"].isna().to_numpy()
+    if missing.any() and (responses := store.column("response")) is not None:
+        missing = missing & any_of_model(table, responses.str.len() > 0)
+        missing &= ~table["failed"].to_numpy() | (responses.str.len() > 0).to_numpy()
+        thoughts = store.column("reasoning")
+        thinking = np.zeros(missing.sum()) if thoughts is None else _estimates(thoughts[missing])
+        if "reasoning_tokens" in table:
+            thinking = np.fmax(thinking, table["reasoning_tokens"][missing].to_numpy())
+        table.loc[missing, "output_tokens"] = _estimates(responses[missing]) + thinking
+        estimated |= missing
+    table["tokens_estimated"] = estimated
+
+    if (missing := table["input_tokens"].isna().to_numpy()).any():
+        codes, distinct = pd.factorize(table["question"].cat.codes[missing])
+        table.loc[missing, "input_tokens"] = _estimates(table["question"].cat.categories.take(distinct))[
+            codes
+        ]
+        table["tokens_estimated"] |= missing & ~table["failed"]
+
+    cached = table["cached_input_tokens"].fillna(0.0)
+    if (apart := cached > table["input_tokens"]).any():
+        table.loc[apart, "input_tokens"] += cached[apart]
+        warnings.append(
+            f"More cached than input tokens in {count(int(apart.sum()), 'row')}: the two are added up there."
+        )
+    table["cached_input_tokens"] = cached
+    return estimated, warnings
+
+
+def _estimates(texts: pd.Series | pd.Index) -> NDArray[np.float64]:
+    return np.fromiter((estimate_tokens(text) for text in texts.fillna("")), float, len(texts))
