@@ -16,6 +16,8 @@ from capwise.outcomes.grid import Bools, Ints
 if TYPE_CHECKING:
     from capwise.plans.recorded import Recorded
 
+LABELS = frozenset({"correct", "reference"})
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -11,10 +11,16 @@ from numpy.typing import NDArray
 from capwise.answers.extract import visible
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.grid import Bools, Grid, Ints
-from capwise.plans.check import Reply, agreement_key
+from capwise.outcomes.log import Log
+from capwise.plans.check import LABELS, Reply, agreement_key
 
-_LABELS = frozenset({"correct", "reference"})
 _TEXTS = frozenset({"response", "answer", "reasoning"})  # a derived cut never saw the whole of these
+
+
+def readable_columns(log: Log) -> tuple[str, ...]:
+    """The columns that a check may read."""
+    names = dict.fromkeys([*log.table.columns, *log.columns])
+    return tuple(name for name in names if name not in LABELS | _TEXTS)
 
 
 class Recorded:
@@ -33,6 +39,12 @@ class Recorded:
 
     def tool_call(self, arm: Arm) -> Bools:
         return self._tool_call[self.grid.cells(arm).row]
+
+    def answered(self, arm: Arm) -> Bools:
+        answered: Bools = (
+            self.finished(arm) & self.grid.log.answers.notna().to_numpy()[self.grid.cells(arm).row]
+        )
+        return answered
 
     def agreement_codes(self, arm: Arm) -> Ints:
         """Per trial, a number that is equal where answers agree, and -1 without an answer."""
@@ -60,9 +72,7 @@ class Recorded:
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
-        """The columns that a check may read."""
-        names = dict.fromkeys([*self.grid.log.table.columns, *self.grid.log.columns])
-        return tuple(name for name in names if name not in _LABELS | _TEXTS)
+        return readable_columns(self.grid.log)
 
     def value(self, name: str, row: int) -> Any:
         if name not in self._values:

@@ -1,0 +1,218 @@
+"""Checks that read one reply, call the user's function, or combine other checks."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from capwise.answers.extract import read_choice, read_number
+from capwise.answers.functions import load_function
+from capwise.answers.loops import LOOP_THRESHOLD, loop_score
+from capwise.answers.patterns import compile_pattern, search
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Bools, Ints
+from capwise.plans.check import Check, Reply
+
+if TYPE_CHECKING:
+    from capwise.plans.recorded import Recorded
+
+compiled = cache(compile_pattern)
+
+
+class PatternTimeout(Exception):
+    """A regular expression ran out of time: a rejection, but a replay gives up after a few."""
+
+
+def found(pattern: str, text: str) -> bool:
+    regex = compiled(pattern)
+    try:
+        return search(regex, text) is not None
+    except CapwiseError as error:
+        raise PatternTimeout(error) from error
+
+
+def text_of(reply: Reply) -> str:
+    if reply.text is None:
+        raise LookupError(f"the log kept no text for this reply of {reply.model}")
+    return reply.text
+
+
+def said(reply: Reply) -> str:
+    """What a number or a choice is read from: the text, or the log's answer where it kept no text."""
+    return (reply.answer or "") if reply.text is None else reply.text
+
+
+@dataclass(frozen=True)
+class HasAnswer(Check):
+    kind: Literal["answer"] = field(default="answer", kw_only=True)
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        return reply.answer is not None
+
+    def accepts_all(self, recorded: "Recorded", arms: Sequence[Arm], trials: Ints) -> Bools:
+        return recorded.answered(arms[-1])[trials]
+
+    def describe(self) -> str:
+        return "it has a readable answer"
+
+
+@dataclass(frozen=True)
+class TextRule(Check):
+    """A check whose verdict depends on the reply's words alone, so a replay can reuse it across caps."""
+
+
+@dataclass(frozen=True)
+class NoLoop(TextRule):
+    kind: Literal["no-loop"] = field(default="no-loop", kw_only=True)
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        return loop_score(text_of(reply)) <= LOOP_THRESHOLD
+
+    def describe(self) -> str:
+        return "it has no repetition loop"
+
+
+@dataclass(frozen=True)
+class Matches(TextRule):
+    pattern: str
+    kind: Literal["regex"] = field(default="regex", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not self.pattern:
+            raise CapwiseError("The regex check has no pattern: write regex:PATTERN.")
+        compiled(self.pattern)
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        return found(self.pattern, text_of(reply))
+
+    def describe(self) -> str:
+        return f"it matches /{self.pattern}/"
+
+
+@dataclass(frozen=True)
+class InRange(TextRule):
+    """Both ends are included, and either may be left open."""
+
+    low: float | None = None
+    high: float | None = None
+    kind: Literal["range"] = field(default="range", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not all(abs(end) < float("inf") for end in (self.low, self.high) if end is not None):
+            raise CapwiseError("The ends of a range must be finite: leave one out to keep it open.")
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise CapwiseError(f"The range {self.low:g}..{self.high:g} is empty: put the low end first.")
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        number = read_number(said(reply))
+        if number is None:
+            return False
+        return (self.low is None or number >= self.low) and (self.high is None or number <= self.high)
+
+    def describe(self) -> str:
+        ends = (("at least", self.low), ("at most", self.high))
+        limits = " and ".join(f"{words} {end:.15g}" for words, end in ends if end is not None)
+        return f"its answer is a number {limits}".rstrip()
+
+
+@dataclass(frozen=True)
+class Choice(TextRule):
+    options: tuple[str, ...]
+    kind: Literal["choice"] = field(default="choice", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not self.options or not all(option.strip() for option in self.options):
+            raise CapwiseError("The choice check has an empty option: write choice:A,B,C.")
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        return read_choice(said(reply), self.options) is not None
+
+    def describe(self) -> str:
+        return f"it picks one of {', '.join(self.options)}"
+
+
+@dataclass(frozen=True)
+class Function(Check):
+    """The user's `check(question, reply, earlier)`. Its file is not run until `load` or `accepts`."""
+
+    target: str
+    kind: Literal["python"] = field(default="python", kw_only=True)
+
+    def __post_init__(self) -> None:
+        source, _, name = self.target.rpartition(":")
+        if not source or not name.isidentifier():
+            raise CapwiseError(f"{self.target!r} does not name a function: write python:FILE.py:NAME.")
+
+    def load(self) -> Callable[..., Any]:
+        if "_loaded" not in self.__dict__:
+            function = load_function(self.target)
+            try:
+                inspect.signature(function).bind("question", "reply", "earlier")
+            except (TypeError, ValueError) as error:
+                raise CapwiseError(f"{self.target} must take (question, reply, earlier).") from error
+            # Calling one of these returns an object that is always true, which would accept every reply.
+            if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+                raise CapwiseError(f"{self.target} must be a plain function that returns True or False.")
+            self.__dict__["_loaded"] = function
+        loaded: Callable[..., Any] = self.__dict__["_loaded"]
+        return loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self.target,)  # a worker process loads the file for itself
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        verdict = self.load()(question, reply, earlier)
+        if isinstance(verdict, tuple):  # (False, "why") is true
+            raise TypeError("the function returned a tuple, not True or False")
+        return bool(verdict)
+
+    def describe(self) -> str:
+        return f"{self.target} accepts it"
+
+
+@dataclass(frozen=True)
+class Combined(Check):
+    """Parts are asked in order until one settles the verdict. A part that raises has rejected."""
+
+    checks: tuple[Check, ...]
+
+    def __post_init__(self) -> None:
+        if not self.checks:
+            raise CapwiseError("all(...) and any(...) need at least one check.")
+
+    def _joined(self, word: str) -> str:
+        parts = (f"({c.describe()})" if isinstance(c, Combined) else c.describe() for c in self.checks)
+        return f" {word} ".join(parts)
+
+
+@dataclass(frozen=True)
+class AllOf(Combined):
+    kind: Literal["all"] = field(default="all", kw_only=True)
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        return all(check.accepts(question, reply, earlier) for check in self.checks)
+
+    def describe(self) -> str:
+        return self._joined("and")
+
+
+@dataclass(frozen=True)
+class AnyOf(Combined):
+    kind: Literal["any"] = field(default="any", kw_only=True)
+
+    def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+        raised = []
+        for check in self.checks:
+            try:
+                if check.accepts(question, reply, earlier):
+                    return True
+            except (Exception, SystemExit) as error:
+                raised.append(error)
+        if raised:
+            raise raised[0]
+        return False
+
+    def describe(self) -> str:
+        return self._joined("or")

@@ -1,0 +1,186 @@
+"""Checks as users write them: in a flag, in TOML, or stored in a policy. Reading one runs no user code."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from capwise.errors import CapwiseError
+from capwise.files import read_text, read_toml, validate
+from capwise.outcomes.log import Log
+from capwise.plans.check import Agrees, Check, Finished
+from capwise.plans.expression import ANSWER_NAMES, TEXT_NAMES, Expression
+from capwise.plans.recorded import readable_columns
+from capwise.plans.rules import AllOf, AnyOf, Choice, Combined, Function, HasAnswer, InRange, Matches, NoLoop
+from capwise.plans.schema import Schema
+
+MAX_NESTING = 32
+
+_KINDS: dict[str, type[Check]] = {
+    "finished": Finished,
+    "answer": HasAnswer,
+    "agrees": Agrees,
+    "no-loop": NoLoop,
+    "regex": Matches,
+    "range": InRange,
+    "choice": Choice,
+    "schema": Schema,
+    "expr": Expression,
+    "python": Function,
+    "all": AllOf,
+    "any": AnyOf,
+}
+_FORMS = (
+    "finished, answer, agrees, no-loop, regex:PATTERN, range:LOW..HIGH, choice:A,B,C, schema:FILE, "
+    "expr:EXPRESSION, python:FILE.py:NAME, all(...), any(...) or a .toml file"
+)
+_FLAG = re.compile(r"\s*([\w-]+)\s*(?::(.*)|\((.*)\)\s*)?", re.DOTALL)
+_TOKEN = re.compile(r"\\.|.", re.DOTALL)
+_EXPRESSION_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.DOTALL)
+_PATTERN_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+
+
+def parse_check(flag_text: str) -> Check:
+    """A check as `--check` takes it."""
+    if _kind_of(flag_text) is None and flag_text.lower().endswith(".toml"):
+        path = Path(flag_text)
+        data = read_toml(path, dict[str, Any])
+        return check_from_data(data["check"] if set(data) == {"check"} else data, path, folder=path.parent)
+    return _build(flag_text, Path(), 0)
+
+
+def check_from_data(data: object, source: object, *, folder: Path = Path()) -> Check:
+    """A check from a flag's text, or from the table that `files.plain(check)` gives.
+
+    Errors name `source`. Files that the check names are looked for in `folder`.
+    """
+    try:
+        return _build(data, folder, 0)
+    except CapwiseError as error:
+        raise CapwiseError(f"{source}: {error}") from error
+
+
+def leaves(check: Check) -> Iterator[Check]:
+    """The check itself, or every check inside its all(...) and any(...)."""
+    if isinstance(check, Combined):
+        for part in check.checks:
+            yield from leaves(part)
+    else:
+        yield check
+
+
+def python_targets(check: Check) -> tuple[str, ...]:
+    """The user's functions that the check would run."""
+    return tuple(dict.fromkeys(leaf.target for leaf in leaves(check) if isinstance(leaf, Function)))
+
+
+def prepare(check: Check) -> None:
+    """Load the user's functions now, so that a wrong name is an error and not a rejection of everything."""
+    for leaf in leaves(check):
+        if isinstance(leaf, Function):
+            leaf.load()
+
+
+def require_inputs(check: Check, log: Log) -> None:
+    """Raise if the log lacks the text or the columns that the check reads."""
+    for leaf in leaves(check):
+        names = leaf.names if isinstance(leaf, Expression) else frozenset()
+        lacking = None
+        if isinstance(leaf, NoLoop | Matches | Schema) or names & TEXT_NAMES:
+            lacking = None if "response" in log.columns else "a `response` column"
+        elif isinstance(leaf, HasAnswer | Agrees | InRange | Choice) or names & ANSWER_NAMES:
+            lacking = None if {"response", "answer"} & set(log.columns) else "a `response` or `answer` column"
+        if isinstance(leaf, Expression) and (absent := leaf.columns.difference(readable_columns(log))):
+            lacking = f"a column `{min(absent)}` (a check can read {', '.join(readable_columns(log))})"
+        if lacking:
+            raise CapwiseError(f"To check that {leaf.describe()}, the log needs {lacking}.")
+
+
+def _build(data: object, folder: Path, depth: int) -> Check:
+    if depth > MAX_NESTING:
+        raise CapwiseError(f"Checks are nested over the limit of {MAX_NESTING} deep.")
+    if isinstance(data, str):
+        data = _table_of(data)
+    if not isinstance(data, Mapping) or not isinstance(kind := data.get("kind"), str) or kind not in _KINDS:
+        raise CapwiseError(f"A check is text, or a table whose `kind` is one of {', '.join(_KINDS)}.")
+    shape, table = _KINDS[kind], dict(data)
+    keys = [field.name for field in dataclasses.fields(shape)]
+    if unknown := set(table).difference(keys):
+        raise CapwiseError(f"The {kind} check has no key `{min(unknown)}`; it has {', '.join(keys)}.")
+    if issubclass(shape, Combined):
+        if not isinstance(table.get("checks"), list | tuple):
+            raise CapwiseError(f"The {kind} check needs a list called `checks`.")
+        return shape(tuple(_build(part, folder, depth + 1) for part in table["checks"]))
+    if isinstance(table.get("schema"), str):
+        table["schema"] = _read_json(folder / table["schema"])
+    if isinstance(target := table.get("target"), str) and ".py:" in target and folder != Path():
+        table["target"] = str(folder / target)
+    if isinstance(table.get("options"), list):
+        table["options"] = [str(item) if type(item) in (int, float) else item for item in table["options"]]
+    return validate(shape, table, f"The {kind} check")
+
+
+def _kind_of(text: str) -> str | None:
+    match = _FLAG.fullmatch(text)
+    kind = match[1].lower().replace("_", "-") if match else None
+    return kind if kind in _KINDS else None
+
+
+def _table_of(text: str) -> dict[str, Any]:
+    match, kind = _FLAG.fullmatch(text), _kind_of(text)
+    argument, inner = match.group(2, 3) if match else (None, None)
+    if kind in ("all", "any") and inner is not None:
+        return {"kind": kind, "checks": _split(inner)}
+    if kind in ("finished", "answer", "agrees", "no-loop") and argument is None and inner is None:
+        return {"kind": kind}
+    if kind == "range" and argument is not None:
+        try:
+            low, high = (float(end) if end.strip() else None for end in argument.split(".."))
+        except ValueError as error:
+            raise CapwiseError(
+                f"{text!r} is not a range: write range:LOW..HIGH, such as range:0..100."
+            ) from error
+        return {"kind": kind, "low": low, "high": high}
+    if kind == "choice" and argument is not None:
+        return {"kind": kind, "options": [option.strip() for option in argument.split(",")]}
+    key = {"regex": "pattern", "schema": "schema", "expr": "expression", "python": "target"}.get(kind or "")
+    if key and argument is not None:
+        return {"kind": kind, key: argument if kind == "regex" else argument.strip()}
+    raise CapwiseError(f"{text[:200]!r} is not a check: write {_FORMS}.")
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas outside brackets. What follows a choice and is no check is another option."""
+    parts: list[str] = []
+    start = position = depth = opened_at = 0
+    tokens = _TOKEN
+    while position <= len(text):
+        token = match[0] if (match := tokens.match(text, position)) else ","
+        position += len(token)
+        if token == ":" and tokens is _TOKEN:
+            before = text[max(position - 6, 0) : position - 1]
+            tokens = (
+                _PATTERN_TOKEN if before == "regex" else _EXPRESSION_TOKEN if "expr" in before else tokens
+            )
+            opened_at = depth
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if tokens is not _TOKEN and (depth < opened_at or (token == "," and depth == opened_at)):
+            tokens = _TOKEN
+        if token == "," and depth == 0:
+            part, start = text[start : position - 1].strip(), position
+            if parts and _kind_of(parts[-1]) == "choice" and _kind_of(part) is None:
+                parts[-1] += f",{part}"
+            elif part:
+                parts.append(part)
+    if depth:
+        raise CapwiseError(f"The brackets in {text[:200]!r} do not pair up.")
+    return parts
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise CapwiseError(f"{path} is not valid JSON: {error}.") from error
