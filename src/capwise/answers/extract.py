@@ -113,7 +113,7 @@ def read_json(text: str) -> object | None:
         if not (start := _JSON_START.search(text, position)):
             break
         try:
-            value = _JSON.raw_decode(text, start.start())[0]
+            value, _ = _JSON.raw_decode(text, start.start())
             return value
         except json.JSONDecodeError as error:
             if text[start.end() :].lstrip()[:1] in ('"', "{", "["):

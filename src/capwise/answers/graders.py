@@ -3,9 +3,7 @@
 import math
 import re
 import string
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from capwise.answers.extract import (
     TAIL_CHARS,
@@ -28,15 +26,12 @@ class Grade:
     note: str | None = None
 
 
-# A grader takes one row of the outcome table: `response`, `reference`, `question` and the user's columns.
-Grader = Callable[[Mapping[str, Any]], Grade]
-
 _CALCULATION = re.compile(r"\^|\\sqrt|\\pi\b|[\u221a\u03c0]")
 
 
 def auto(response: str, reference: str) -> Grade:
     """`number` for a reference that is a number, `choice` for a letter, and otherwise `exact`."""
-    expected = canonical(_expected(reference))
+    expected = canonical(expected_answer(reference))
     if parse_number(expected.removesuffix("%")) is not None:
         return number(response, reference)
     if len(expected) == 1 and expected in string.ascii_lowercase:
@@ -46,7 +41,7 @@ def auto(response: str, reference: str) -> Grade:
 
 def number(response: str, reference: str) -> Grade:
     """Equal to one part in a billion. A reference of several numbers needs them all, in any order."""
-    expected = find_numbers(_expected(reference))
+    expected = find_numbers(expected_answer(reference))
     if not expected:
         return Grade(None, note="the reference is not a number")
     stated = extract_answer(response)
@@ -78,9 +73,9 @@ def exact(response: str, reference: str) -> Grade:
     """The stated answer, or else the whole reply, is the reference, apart from case and formatting."""
     stated = extract_answer(response)
     whole = visible(response)
-    same = canonical(stated or whole) == canonical(_expected(reference)) or canonical(whole) == canonical(
-        reference
-    )
+    same = canonical(stated or whole) == canonical(expected_answer(reference)) or canonical(
+        whole
+    ) == canonical(reference)
     return Grade(float(same), stated)
 
 
@@ -94,6 +89,6 @@ def contains(response: str, reference: str) -> Grade:
     return Grade(float(bool(re.search(pattern, normalise_text(response)))), extract_answer(response))
 
 
-def _expected(reference: str) -> str:
+def expected_answer(reference: str) -> str:
     """A reference may be a worked solution that ends in its answer, as GSM8K's are."""
     return extract_answer(reference) or reference

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import regex
@@ -34,9 +36,20 @@ def compile_pattern(pattern: str) -> Pattern:
 
 
 def search(compiled: Pattern, text: str) -> "Match | None":
-    try:
+    with _bounded(compiled):
         return compiled.search(text, timeout=TIMEOUT_S)
+
+
+def find_all(compiled: Pattern, text: str) -> "list[Match]":
+    with _bounded(compiled):
+        return list(compiled.finditer(text, timeout=TIMEOUT_S))
+
+
+@contextmanager
+def _bounded(compiled: Pattern) -> Iterator[None]:
+    try:
+        yield
     except (TimeoutError, MemoryError) as error:
         raise CapwiseError(
-            f"The regular expression {compiled.pattern!r} took over {TIMEOUT_S:g} s on one reply: simplify it."
+            f"The regular expression {compiled.pattern!r} took over {TIMEOUT_S:g} s on a reply: simplify it."
         ) from error

@@ -1,0 +1,133 @@
+"""Calls to one model at an OpenAI-compatible endpoint. A failed call is a Reply too, never an exception."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import httpx2
+import openai
+
+from capwise.live.config import ModelConfig
+from capwise.live.replies import (
+    Fault,
+    Reply,
+    error_text,
+    join_chunks,
+    read_completion,
+    read_refusal,
+    refuses_max_tokens,
+)
+
+_PATH = "/chat/completions"
+_CONNECT_TIMEOUT_S = 10.0
+_ERRORS = (openai.APIError, httpx2.HTTPError, TimeoutError, ValueError, RecursionError)
+
+
+class Client:
+    """Sends bodies made by `chat.build_request`. Close it with `aclose`."""
+
+    def __init__(self, model: ModelConfig, *, max_retries: int | None = None) -> None:
+        self._model = model
+        self._key = model.api_key()
+        self._renames_cap = False
+        # The SDK would otherwise fill these from OPENAI_* variables, whatever the host.
+        key = self._key or "none"
+        headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
+        if not model.is_openai:
+            headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+        self._sdk = openai.AsyncOpenAI(
+            api_key=key,
+            base_url=model.base_url,
+            default_headers=headers,
+            timeout=httpx2.Timeout(model.timeout_s, connect=min(model.timeout_s, _CONNECT_TIMEOUT_S)),
+            max_retries=model.max_retries if max_retries is None else max_retries,
+        )
+
+    async def aclose(self) -> None:
+        await self._sdk.close()
+
+    async def complete(self, request: Mapping[str, Any]) -> Reply:
+        started = time.perf_counter()
+        try:
+            # The SDK's time-out is for each read, which a server that trickles spaces never trips.
+            waits_s = 120 * self._sdk.max_retries
+            async with asyncio.timeout(self._model.timeout_s * (self._sdk.max_retries + 1) + waits_s):
+                response: httpx2.Response = await self._post(request, cast_to=httpx2.Response)
+        except _ERRORS as error:
+            return self._failure(error, request, time.perf_counter() - started)
+        # Waits between retries are the account's rate limit, not the model's latency.
+        return read_completion(self._parse(response.text), request, response.elapsed.total_seconds())
+
+    async def stream(self, request: Mapping[str, Any]) -> AsyncIterator[dict[str, Any] | Reply]:
+        """Yield each chunk as it comes, and last the Reply that they add up to.
+
+        Closing the generator closes the connection. For the estimated spend of a stream left early, use
+        `read_completion(join_chunks(chunks), ...)`.
+        """
+        started = time.perf_counter()
+        chunks: list[dict[str, Any]] = []
+        body = {**request, "stream": True, "stream_options": {"include_usage": True}}
+        try:
+            events = await self._post(
+                body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+            )
+            async with events:
+                async for chunk in events:
+                    if isinstance(chunk, dict):
+                        chunks.append(chunk)
+                        yield chunk
+        except _ERRORS as error:
+            reply = self._failure(error, request, time.perf_counter() - started)
+            if chunks:
+                partial = read_completion(join_chunks(chunks), request, reply.latency_s)
+                reply = replace(
+                    partial, finish_reason="error", fault=reply.fault or "broken", error=reply.error
+                )
+        else:
+            data = join_chunks(chunks) if chunks else "an empty stream"
+            reply = read_completion(data, request, time.perf_counter() - started)
+        yield reply
+
+    async def _post(self, request: Mapping[str, Any], **options: Any) -> Any:
+        """Send `max_tokens`, which every server obeys or refuses. Some silently ignore the newer name."""
+        if not self._renames_cap:
+            try:
+                return await self._sdk.post(_PATH, body=request, **options)
+            except openai.BadRequestError as error:
+                if self._model.cap_field or not refuses_max_tokens(400, error.body):
+                    raise
+                self._renames_cap = True
+        renamed = {"max_completion_tokens" if key == "max_tokens" else key: v for key, v in request.items()}
+        return await self._sdk.post(_PATH, body=renamed, **options)
+
+    def _failure(self, error: Exception, request: Mapping[str, Any], latency_s: float) -> Reply:
+        fault: Fault
+        if isinstance(error, openai.APIStatusError):
+            reply = read_refusal(error.status_code, self._parse(json.dumps(error.body)), request, latency_s)
+            with suppress(ValueError):
+                return replace(reply, retry_after_s=float(error.response.headers.get("retry-after", "")))
+            return reply
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            fault, message = "unreachable", f"Cannot connect to {self._model.base_url}."
+        elif isinstance(error, openai.APITimeoutError | httpx2.TimeoutException | TimeoutError):
+            fault, message = "lost", f"No reply within {self._model.timeout_s:g} s (timeout_s)."
+        elif isinstance(error, openai.APIConnectionError | httpx2.HTTPError):
+            fault, message = "lost", "The connection was cut."
+        else:
+            fault, message = "broken", error_text(self._redact(str(error)))
+        return Reply(finish_reason="error", latency_s=latency_s, fault=fault, error=message)
+
+    def _parse(self, text: str) -> object:
+        text = self._redact(text)
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return text
+
+    def _redact(self, text: str) -> str:
+        """Servers echo a key that they refuse. A short one is a placeholder, and may be an ordinary word."""
+        return text.replace(self._key, "[key]") if self._key and len(self._key) >= 8 else text
