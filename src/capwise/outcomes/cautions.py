@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from capwise.outcomes.ceilings import Ceiling
+from capwise.outcomes.names import same_model
 from capwise.outcomes.wording import count, some
 
 # From this share of replies at a ceiling, a model's score says more about the cap than about the model.
 _MEASURES_THE_CAP = 0.05
 
 
-def cautions(table: pd.DataFrame, ceilings: Sequence[Ceiling], columns: Sequence[str]) -> list[str]:
+def cautions(table: pd.DataFrame, ceilings: Sequence[Ceiling]) -> list[str]:
     """One sentence for each kind of trouble, those that can change a decision first."""
-    return [*map(_ceiling, ceilings), *_models(table), *_rows(table), *_absent(table, columns)]
+    return [*map(ceiling_warning, ceilings), *_models(table), *_rows(table)]
 
 
-def _ceiling(ceiling: Ceiling) -> str:
+def ceiling_warning(ceiling: Ceiling) -> str:
     replies = f"{count(ceiling.replies, 'reply')} ({ceiling.share:.0%})"
     if ceiling.kind == "inferred":
         meaning = ", so its score measures the cap" if ceiling.share >= _MEASURES_THE_CAP else ""
@@ -26,7 +27,10 @@ def _ceiling(ceiling: Ceiling) -> str:
         )
     around = f"{float(f'{ceiling.tokens:.2g}'):,.0f}"
     if ceiling.kind == "probable":
-        return f"{ceiling.model} has a probable ceiling near {around} tokens: {replies} may be cut, but count as finished."
+        return (
+            f"{ceiling.model} has a probable ceiling near {around} tokens: "
+            f"{replies} may be cut, but count as finished."
+        )
     return f"{ceiling.model} has runaways: {replies} run to about {around} tokens and still answer."
 
 
@@ -36,9 +40,14 @@ def _models(table: pd.DataFrame) -> Iterator[str]:
     if (best == 0).any():
         yield f"Exactly 0% correct for {some(best.index[best == 0])}: the grader may not fit the replies."
     if "served_model" in table:
-        pairs = table[["model", "served_model"]].dropna().drop_duplicates().to_numpy()
+        # `model` may be the user's own name for what the endpoint knows as `model_id`.
+        names = table[
+            [name for name in ("model_id", "model", "served_model") if name in table]
+        ].drop_duplicates()
+        names = names.dropna(subset="served_model").astype("str").bfill(axis="columns")
+        pairs = set(zip(names.iloc[:, 0], names["served_model"], strict=True))
         if swaps := sorted(
-            f"{served} for {asked}" for asked, served in pairs if not _same_model(asked, served)
+            f"{served} for {asked}" for asked, served in pairs if not same_model(asked, served)
         ):
             yield f"The served model differs from the one asked for: {some(swaps)}."
     for name in ("temperature", "thinking", "prompt_hash"):
@@ -46,16 +55,6 @@ def _models(table: pd.DataFrame) -> Iterator[str]:
             settings = table.groupby(["model", "domain"], observed=True)[name].nunique()
             if mixed := sorted({model for model, _ in settings[settings > 1].index}):
                 yield f"More than one {name} is pooled under {some(mixed)}: name each setting as a model."
-
-
-def _same_model(asked: str, served: str) -> bool:
-    """Names match apart from a provider in front, a tag after a colon, or a dated snapshot."""
-    short, long = sorted((name.lower().rpartition("/")[2] for name in (asked, served)), key=len)
-    rest = long.removeprefix(short)
-    if not long.startswith(short):
-        return False
-    digits = rest[1:].replace("-", "")
-    return not rest or rest[0] == ":" or rest[1:] == "latest" or (digits.isdigit() and len(digits) >= 3)
 
 
 def _rows(table: pd.DataFrame) -> Iterator[str]:
@@ -89,7 +88,8 @@ def _rows(table: pd.DataFrame) -> Iterator[str]:
             yield sentence.format("every row" if rows.all() else count(int(rows.sum()), "row"))
 
 
-def _absent(table: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
+def absences(table: pd.DataFrame, columns: Sequence[str]) -> Iterator[str]:
+    """The optional columns that the log lacks, and what each one turns off."""
     has_tokens = table["output_tokens"].notna().any()
     lost = {
         "correct (no accuracy)": table["correct"].isna().all(),

@@ -39,7 +39,7 @@ def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Seri
         codes, distinct = pd.factorize(_as_texts(values) if values.dtype == object else values)
     else:
         codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
-    stripped = _as_texts(pd.Series(distinct)).str.strip()
+    stripped = _as_texts(pd.Series(distinct)).str.strip().str.replace("\r\n", "\n")
     recoded, categories = pd.factorize(stripped.mask(stripped == ""), sort=True)
     codes = np.append(recoded, -1).astype(np.int32)[codes]
     result = pd.Series(pd.Categorical.from_codes(codes, categories), index=sheet.index)
@@ -62,6 +62,14 @@ def scores(sheet: pd.DataFrame, name: str) -> pd.Series:
     values = _floats(sheet, name, "true, false or a score from 0 to 1", truth=True)
     _refuse(sheet, name, (values < 0) | (values > 1), "is not a score from 0 to 1")
     return values
+
+
+def mostly_scores(sheet: pd.DataFrame, name: str) -> bool:
+    """Whether a column is meant to hold scores, even if some cell in it is mistyped."""
+    words = texts(sheet, name).dropna().str.strip().str.lower()
+    return (
+        not (words.isin([*_TRUTH, *_MISSING]) | words.str.fullmatch(r"0([.,]\d+)?|1([.,]0+)?")).mean() < 0.7
+    )
 
 
 def flags(sheet: pd.DataFrame, name: str) -> pd.Series:

@@ -49,18 +49,15 @@ def read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 
 def _find_header(head: list[str], expected: Collection[str]) -> tuple[str, int]:
-    """The delimiter and the row that name the most expected columns; failing that, the widest early row."""
+    """The delimiter and the row that name the most expected columns, or else the first row of several cells."""
     candidates = []
     for delimiter in _DELIMITERS:
-        widths = []
         for number, row in enumerate(csv.reader(head, delimiter=delimiter, skipinitialspace=True), 1):
             names = {column_name(cell) for cell in row if len(cell) < 200} - {""}
             known = sum(name in expected for name in names)
             if names:
-                widths.append(len(row))
-                # Only a row's own width speaks for a delimiter while no row above it was as wide.
-                first = len(names) > 1 and (len(widths) == 1 or number <= 10)
-                candidates.append(((known, first, -number, len(row)), delimiter, number))
+                rank = known, known > 0 or len(names) > 1, -number, len(row)
+                candidates.append((rank, delimiter, number))
     if not candidates:
         return ",", 1
     (*_, width), delimiter, number = max(candidates, key=lambda candidate: candidate[0])
@@ -92,5 +89,5 @@ def _rows(
     except csv.Error as error:
         cause = f"a cell over the limit of {MAX_LINE_CHARS >> 20} MiB" if "limit" in str(error) else None
         raise CapwiseError(
-            f"{path}, row {number + 1} has {cause or 'a quote that is not closed'}."
+            f"{path}, row {number + 1} has {cause or 'a quote that is not closed, or not doubled inside its cell'}."
         ) from error

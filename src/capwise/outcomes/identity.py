@@ -18,6 +18,21 @@ def question_id(question: str) -> str:
     return hashlib.sha256(question.strip().encode("utf-8", "replace")).hexdigest()[:16]
 
 
+class Runs:
+    """Another tool's second run of one model, task and cap holds repeats of the first, though it numbers from 0."""
+
+    def __init__(self) -> None:
+        self._starts: dict[tuple[str, ...], dict[str, int]] = {}
+        self._ends: dict[tuple[str, ...], int] = {}
+
+    def number_repeats(self, table: pd.DataFrame, run: str) -> list[str]:
+        key = tuple(str(table[name].iloc[0]) for name in ("model", "domain", "max_tokens") if name in table)
+        start = self._starts.setdefault(key, {}).setdefault(run, self._ends.get(key, 0))
+        table["repeat"] = table.get("repeat", 0) + start
+        self._ends[key] = max(self._ends.get(key, 0), int(table["repeat"].max()) + 1)
+        return [f"Several runs of {key[0]} on one task and cap count as repeats."] if start else []
+
+
 def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, list[str]]:
     """Give every row an id and a repeat number, so that id, model, cap and repeat are unique."""
     warnings = []
@@ -38,9 +53,8 @@ def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, list[str]
         shared = _shares_key(table)
     if shared.any():
         keep = _without_duplicates(table, shared, store)
-        warnings.append(
-            f"Left out {count(int((~keep).sum()), 'row')} that duplicate others or failed and were retried."
-        )
+        dropped = count(int((~keep).sum()), "row")
+        warnings.append(f"Left out {dropped}: exact duplicates, or failed calls that were made again.")
         store.keep(keep)
         table = table[keep].reset_index(drop=True)
     return table, warnings
@@ -55,15 +69,11 @@ def _fill_ids(table: pd.DataFrame, explicit: NDArray[np.bool_]) -> pd.Series:
     ids = pd.Series([question_id(text) for text in questions.categories.take(texts)], dtype="str")
     # A question belongs to one domain, so text that is in two is two questions.
     ids = ids.mask(ids.duplicated(keep=False), ids + "-" + domains.categories.take(groups))
-    ids.iloc[codes[explicit]] = table["question_id"][explicit].astype("str").to_numpy()
-    if explicit.any():
-        return (
-            ids.take(codes)
-            .reset_index(drop=True)
-            .mask(explicit, table["question_id"].astype("str"))
-            .astype("category")
-        )
-    return ids.astype("category").take(codes).reset_index(drop=True)
+    if not explicit.any():
+        return ids.astype("category").take(codes).reset_index(drop=True)
+    given = table["question_id"].astype("str")
+    ids.iloc[codes[explicit]] = given[explicit].to_numpy()
+    return given.fillna(ids.take(codes).reset_index(drop=True)).astype("category")
 
 
 def _require_one(table: pd.DataFrame, name: str, store: Store) -> None:

@@ -13,7 +13,7 @@ from capwise.errors import CapwiseError
 from capwise.outcomes.ceilings import Ceiling
 from capwise.outcomes.kinds import PASS_SCORE, Kind
 from capwise.outcomes.store import Store
-from capwise.outcomes.usage import any_of_model
+from capwise.outcomes.usage import recorded
 from capwise.outcomes.wording import some
 
 _DIGESTED = (
@@ -24,11 +24,21 @@ _DIGESTED = (
 _SAMPLE_ROWS = 1000
 
 
+@dataclass(frozen=True)
+class Source:
+    """A file that the log was read from. `file` is its name alone, and None for a data frame."""
+
+    file: str | None
+    format: str
+    rows: int
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """Made by `read_log`. `table` has a row for each recorded outcome, and holds no reply text."""
 
     table: pd.DataFrame = field(repr=False)
+    sources: tuple[Source, ...]
     ceilings: tuple[Ceiling, ...]
     warnings: tuple[str, ...]
     _store: Store = field(repr=False)
@@ -58,7 +68,7 @@ class Log:
 
     def column(self, name: str) -> pd.Series | None:
         """A column aligned with `table`, read on first use. None if the log has no such column."""
-        if name in ("error", "served_model") and name in self.table:
+        if name in ("error", "served_model", "model_id") and name in self.table:
             return self.table[name].astype("str")
         return self._store.column(name)
 
@@ -74,10 +84,11 @@ class Log:
         if responses is None:
             return np.zeros(len(self.table), bool)
         blank = (responses.isna() | (responses == "") | responses.str.isspace()).to_numpy(copy=True)
-        recorded = any_of_model(self.table, ~blank)
         thinking = responses.str.contains("<", regex=False).to_numpy(bool)
         blank[thinking] = [not visible(text).strip() for text in responses[thinking]]
-        empty: NDArray[np.bool_] = blank & recorded & (self.table["finish_reason"] != "tool_calls").to_numpy()
+        empty: NDArray[np.bool_] = (
+            blank & recorded(self.table, responses) & (self.table["finish_reason"] != "tool_calls").to_numpy()
+        )
         return empty
 
     @cached_property
@@ -119,24 +130,29 @@ class Log:
 
     def _unparsed(self, kinds: NDArray[np.int8]) -> NDArray[np.intp]:
         """Wrong replies without a readable answer, in domains where most right ones have one."""
-        recorded = np.zeros(len(kinds), bool)
+        kept = np.zeros(len(kinds), bool)
         for name in ("response", "answer"):
             if (values := self.column(name)) is not None:
-                recorded |= any_of_model(self.table, values.str.len() > 0)
-        recorded &= (self.table["finish_reason"] != "tool_calls").to_numpy()
+                kept |= recorded(self.table, values)
+        kept &= (self.table["finish_reason"] != "tool_calls").to_numpy()
         domains = self.table["domain"].cat.codes.to_numpy()
         ids = self.table["question_id"].cat.codes.to_numpy()
         extractable = np.zeros(len(self.domains), bool)
-        finished = np.flatnonzero(recorded & (kinds <= Kind.WRONG))
+        finished = np.flatnonzero(kept & (kinds <= Kind.WRONG))
         for domain, positions in pd.Series(finished).groupby(domains[finished]).indices.items():
             rows = finished[positions]
             right = rows[kinds[rows] == Kind.CORRECT]
             rows = right if len(right) else rows
             # Sampled by id, so that the order of rows does not matter.
-            rows = rows[
-                ids[rows] % (len(rows) // _SAMPLE_ROWS + 1)
-                == ids[rows].min() % (len(rows) // _SAMPLE_ROWS + 1)
-            ]
-            extractable[domain] = self._answers(rows).notna().mean() >= 0.5
-        wrong = np.flatnonzero(recorded & (kinds == Kind.WRONG) & extractable[domains])
-        return wrong[self._answers(wrong).isna().to_numpy()]
+            rows = rows[ids[rows] <= np.sort(ids[rows])[:_SAMPLE_ROWS][-1]]
+            extractable[domain] = self._readable(rows).mean() >= 0.5
+        wrong = np.flatnonzero(kept & (kinds == Kind.WRONG) & extractable[domains])
+        return wrong[~self._readable(wrong)]
+
+    def _readable(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """A grader may have read an answer, and recorded it, where the default extractor finds none."""
+        readable = np.zeros(len(rows), bool)
+        if (given := self.column("answer")) is not None:
+            readable |= (given.iloc[rows].str.strip().str.len() > 0).to_numpy()
+        readable[~readable] = self._answers(rows[~readable]).notna().to_numpy()
+        return readable

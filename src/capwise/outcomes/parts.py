@@ -10,10 +10,10 @@ import pandas as pd
 from capwise.errors import CapwiseError
 from capwise.outcomes import cells
 from capwise.outcomes.kinds import normalise_finish_reason
-from capwise.outcomes.sheets import read_parquet_sheet, require_columns
+from capwise.outcomes.sheets import read_parquet_sheet
 
 LABELS = ("question_id", "question", "domain", "model", "finish_reason", "thinking", "prompt_hash")
-LABELS += ("error", "served_model")
+LABELS += ("error", "served_model", "model_id")
 COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -48,16 +48,8 @@ class Part:
         return cells.texts(sheet, name) if name in TEXTS else cells.inferred(sheet, name)
 
 
-def parquet_part(path: Path) -> tuple[pd.DataFrame, Part, list[str]]:
-    """As `sheet_part`, leaving reply text on disk."""
-    stamp = _stamp(path)
-    table, part, warnings = sheet_part(read_parquet_sheet(path, CORE, LABELS))
-    return table, Part(part.rest, part.columns, path.resolve(), stamp), warnings
-
-
-def sheet_part(sheet: pd.DataFrame) -> tuple[pd.DataFrame, Part, list[str]]:
-    """The sheet's typed columns, its other ones, and warnings."""
-    require_columns(sheet, ["question", "model"], ": map yours with capwise import --column NAME=YOURS")
+def split_sheet(sheet: pd.DataFrame, path: Path | None) -> tuple[pd.DataFrame, Part, list[str]]:
+    """The sheet's typed columns, its other ones, and warnings. Columns left unread stay in `path`."""
     blank = sheet["model"].isna()
     if blank.any():
         sheet = sheet[~(blank & sheet.isna().all(axis="columns"))]
@@ -73,7 +65,10 @@ def sheet_part(sheet: pd.DataFrame) -> tuple[pd.DataFrame, Part, list[str]]:
             warnings.append(f"Finish reasons that capwise does not know count as unrecorded: {shown}.")
     others = tuple(name for name in sheet.attrs["headers"] if name not in CORE and name not in DERIVED)
     rest = sheet[[name for name in others if name in sheet]]
-    return pd.DataFrame(columns, copy=False).reset_index(drop=True), Part(rest, others), warnings
+    part = Part(rest, others)
+    if path is not None and len(others) > len(rest.columns):
+        part = Part(rest, others, path.resolve(), _stamp(path))
+    return pd.DataFrame(columns, copy=False).reset_index(drop=True), part, warnings
 
 
 def _typed(sheet: pd.DataFrame, name: str) -> pd.Series:

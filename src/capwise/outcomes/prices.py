@@ -104,7 +104,14 @@ def _listed(model: str) -> Price | None:
 
     snapshot = genai_prices.data_snapshot.get_snapshot()
     prefix, _, name = model.partition("/")
-    attempts = [(name, prefix), (model, "openrouter")] if name else [(model, None)]
+    attempts: list[tuple[str, str | None]] = (
+        [(name, prefix), (model, "openrouter")] if name else [(model, None)]
+    )
+    # An open model's name does not say who hosts it, unless only one provider uses that very name.
+    hosts = [
+        provider.id for provider in snapshot.providers if any(info.id == model for info in provider.models)
+    ]
+    attempts += [(model, hosts[0])] if len(hosts) == 1 else []
     for reference, provider_id in attempts:
         try:
             provider, info = snapshot.find_provider_model(reference, None, provider_id, None)

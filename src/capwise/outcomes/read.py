@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 
 from capwise.errors import CapwiseError
-from capwise.outcomes.cautions import cautions
-from capwise.outcomes.identity import identify
-from capwise.outcomes.log import Log
+from capwise.outcomes.cautions import absences, cautions
+from capwise.outcomes.formats.common import ReadOptions
+from capwise.outcomes.formats.detect import load_files, load_frame
+from capwise.outcomes.identity import Runs, identify
+from capwise.outcomes.labelling import grade_unlabelled, set_aside_unlabelled
+from capwise.outcomes.log import Log, Source
 from capwise.outcomes.parquet import write_parquet
-from capwise.outcomes.parts import CORE, DERIVED, FINISH_REASON, TEXTS, join_tables, parquet_part, sheet_part
-from capwise.outcomes.sheets import PARQUET_SUFFIXES, read_sheet
+from capwise.outcomes.parts import DERIVED, FINISH_REASON, join_tables, split_sheet
+from capwise.outcomes.sheets import PARQUET_SUFFIXES
 from capwise.outcomes.store import Store
-from capwise.outcomes.streams import suffix
 from capwise.outcomes.truncation import mark_truncation
 from capwise.outcomes.usage import settle_usage
-from capwise.outcomes.wording import count
+from capwise.outcomes.wording import some
 
 LogSource = str | Path | Sequence[str | Path] | pd.DataFrame
 
@@ -25,36 +27,69 @@ _NUMBERS = ("repeat", "max_tokens", "input_tokens", "output_tokens", "cached_inp
 _NUMBERS += ("latency_s", "cost_usd")
 
 
-def read_log(source: LogSource, *, grade: bool = True) -> Log:
-    """Read outcome tables. With `grade`, replies with a reference and no labels get the default grader's."""
-    sources = [source] if isinstance(source, str | Path | pd.DataFrame) else list(source)
-    if not sources:
-        raise CapwiseError("No log was given.")
-    found = [
-        parquet_part(Path(one))
-        if not isinstance(one, pd.DataFrame) and suffix(Path(one)) in PARQUET_SUFFIXES
-        else sheet_part(read_sheet(one, CORE + TEXTS))
-        for one in sources
-    ]
-    store = Store([part for _, part, _ in found])
-    warnings = [warning for *_, said in found for warning in said]
-    table = _with_defaults(join_tables([table for table, *_ in found]))
-    del found
+def read_log(source: LogSource, *, grade: bool = True, options: ReadOptions | None = None) -> Log:
+    """Read outcome tables and other tools' logs, from files, folders or a data frame.
 
-    table, identified = identify(table, store)
+    With `grade`, replies that have a reference and no labels get the default grader's.
+    """
+    table, store, sources, warnings = _gather(source, options or ReadOptions())
+    table, identified = identify(_with_defaults(table), store)
     estimated, settled = settle_usage(table, store)
+    graded = grade_unlabelled(table, store) if grade else []
     ceilings = mark_truncation(table, estimated)
-    warnings += [*_set_aside_unlabelled(table), *identified, *settled]
+    warnings = [*graded, *set_aside_unlabelled(table), *identified, *settled, *warnings]
+    cautioned = cautions(table, ceilings)
     return Log(
-        table, ceilings, tuple(dict.fromkeys(cautions(table, ceilings, store.columns) + warnings)), store
+        table,
+        sources,
+        ceilings,
+        tuple(dict.fromkeys([*cautioned, *warnings, *absences(table, store.columns)])),
+        store,
     )
+
+
+def read_rows(source: LogSource) -> pd.DataFrame:
+    """The typed rows before any are counted or compared, for a caller to select from and give to `read_log`."""
+    table, store, _, _ = _gather(source, ReadOptions())
+    return pd.concat([table, *(store.column(name) for name in store.columns)], axis="columns")
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     """Write outcomes as versioned Parquet. A failure leaves an earlier file at `path` intact."""
-    if Path(path).suffix.lower() not in PARQUET_SUFFIXES:
-        raise CapwiseError(f"{path} would hold Parquet: give it a name that ends in .parquet.")
+    require_parquet_name(path)
     write_parquet(frame.drop(columns=list(DERIVED), errors="ignore"), Path(path))
+
+
+def require_parquet_name(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in PARQUET_SUFFIXES or Path(path).is_dir():
+        raise CapwiseError(f"Cannot write the table to {path}: give a file name that ends in .parquet.")
+
+
+def _gather(
+    source: LogSource, options: ReadOptions
+) -> tuple[pd.DataFrame, Store, tuple[Source, ...], list[str]]:
+    passed: list[Path] = []
+    if isinstance(source, pd.DataFrame):
+        paths, found = [], iter([load_frame(source, options)])
+    else:
+        paths = [Path(source)] if isinstance(source, str | Path) else [Path(one) for one in source]
+        found = load_files(paths, options, passed)
+    tables, parts, sources, warnings = [], [], [], []
+    runs = Runs()
+    for loaded in found:
+        table, part, said = split_sheet(loaded.sheet, loaded.path)
+        if loaded.run is not None:
+            said += runs.number_repeats(table, loaded.run)
+        tables.append(table)
+        parts.append(part)
+        sources.append(Source(loaded.path.name if loaded.path else None, loaded.format, len(table)))
+        warnings += [*loaded.warnings, *said]
+    if not tables:
+        seen = f" ({some(path.name for path in passed)}: no 'question' and 'model')" if passed else ""
+        raise CapwiseError(f"Found no log in {some(paths)}{seen}." if paths else "No log was given.")
+    if passed := [path for path in passed if "price" not in path.name.lower()]:
+        warnings.append(f"Passed over files that hold no outcomes: {some(path.name for path in passed)}.")
+    return join_tables(tables), Store(parts), tuple(sources), warnings
 
 
 def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:
@@ -83,18 +118,7 @@ def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:
 
     table["failed"] |= table["finish_reason"] == "error"
     if "error" in table:
-        # Beside a finish reason or a label, a column of this name says something else, such as why a grader failed.
+        # Beside a finish reason or a success, this column is about something else, such as a grader.
         table["failed"] |= table["error"].notna() & table["finish_reason"].isna() & ~(table["correct"] > 0)
     table.loc[table["failed"], "finish_reason"] = "error"
     return table
-
-
-def _set_aside_unlabelled(table: pd.DataFrame) -> list[str]:
-    """In a labelled log, a finished reply without a label is missing data, as a failed call is."""
-    unlabelled = table["correct"].isna() & ~table["failed"] & ~table["truncated"]
-    if table["correct"].isna().all() or not unlabelled.any():
-        return []
-    table["failed"] |= unlabelled
-    return [
-        f"No label in {count(int(unlabelled.sum()), 'row')}: counted with the failed calls, as missing data."
-    ]

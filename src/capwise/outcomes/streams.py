@@ -20,6 +20,11 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def stem(path: Path) -> str:
+    """The file's name without its type, as in "log" for log.csv.gz."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     """UTF-8 text, unpacked if the name ends in .gz. Every kind of line end reads as a line feed."""

@@ -9,12 +9,16 @@ from capwise.outcomes.tokens import estimate_tokens
 from capwise.outcomes.wording import count
 
 
-def any_of_model(table: pd.DataFrame, rows: pd.Series | NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """For each row, whether any row of its model is among `rows`."""
-    models = table["model"].cat.codes.to_numpy()
-    found = np.zeros(len(table["model"].cat.categories), bool)
-    found[models[np.asarray(rows)]] = True
-    return found[models]
+def recorded(table: pd.DataFrame, texts: pd.Series) -> NDArray[np.bool_]:
+    """Rows where a blank in `texts` means an empty reply, and not that nobody kept the text."""
+    written = (texts.str.len() > 0).to_numpy()
+    models = table["model"].cat.codes.to_numpy(np.int64)
+    pairs = models * len(table["domain"].cat.categories) + table["domain"].cat.codes.to_numpy()
+    return _any_in_group(pairs, written) | (texts.notna().to_numpy() & _any_in_group(models, written))
+
+
+def _any_in_group(groups: NDArray[np.integer], rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.isin(groups, np.unique(groups[rows]))
 
 
 def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], list[str]]:
@@ -32,17 +36,20 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
         table.loc[uncounted, ["input_tokens", "output_tokens"]] = np.nan
         table.loc[uncounted & (table["cost_usd"] == 0), "cost_usd"] = np.nan
         # Where a model has no usage at all, the column is a placeholder and says nothing about one call.
-        unknown = uncounted & table["finish_reason"].isna() & any_of_model(table, table["output_tokens"] > 0)
+        unknown = (
+            uncounted
+            & table["finish_reason"].isna()
+            & _any_in_group(table["model"].cat.codes.to_numpy(), (table["output_tokens"] > 0).to_numpy())
+        )
         if unknown.any():
             table.loc[unknown, ["failed", "finish_reason"]] = [True, "error"]
-            warnings.append(
-                f"No finish reason and zero usage in {count(int(unknown.sum()), 'row')}: counted as failed calls."
-            )
+            rows = count(int(unknown.sum()), "row")
+            warnings.append(f"No finish reason and zero usage in {rows}: counted as failed calls.")
 
     estimated = table["tokens_estimated"].to_numpy(copy=True)
     missing = table["output_tokens"].isna().to_numpy()
     if missing.any() and (responses := store.column("response")) is not None:
-        missing = missing & any_of_model(table, responses.str.len() > 0)
+        missing = missing & recorded(table, responses)
         missing &= ~table["failed"].to_numpy() | (responses.str.len() > 0).to_numpy()
         thoughts = store.column("reasoning")
         thinking = np.zeros(missing.sum()) if thoughts is None else _estimates(thoughts[missing])
@@ -70,4 +77,4 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
 
 
 def _estimates(texts: pd.Series | pd.Index) -> NDArray[np.float64]:
-    return np.fromiter((estimate_tokens(text) for text in texts.fillna("")), float, len(texts))
+    return np.fromiter((estimate_tokens(text.strip()) for text in texts.fillna("")), float, len(texts))

@@ -1,0 +1,98 @@
+"""Turning other tools' logs into one outcome table."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.files import write_csv
+from capwise.outcomes.delimited import column_name
+from capwise.outcomes.formats.common import ReadOptions
+from capwise.outcomes.kinds import Kind
+from capwise.outcomes.log import Log, Source
+from capwise.outcomes.prices import Price, find_prices
+from capwise.outcomes.read import read_log, require_parquet_name, write_table
+
+BATCH_DISCOUNT = 0.5
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`models` has a row for each model: n, the five kinds (the first three null without labels) and cost_usd."""
+
+    out: Path
+    prices_out: Path | None
+    rows: int
+    questions: int
+    domains: tuple[str, ...]
+    sources: tuple[Source, ...]
+    models: pd.DataFrame
+    warnings: tuple[str, ...]
+
+
+def import_logs(
+    files: Sequence[Path],
+    out: Path,
+    *,
+    columns: Mapping[str, str] | None = None,
+    values: Mapping[str, str] | None = None,
+    score: str | None = None,
+    prices: Path | None = None,
+    batch_prices: bool = False,
+) -> Imported:
+    """Write the logs as one table. With `prices` or `batch_prices`, each call's `cost_usd` is worked out.
+
+    Batch prices are also written as a price list beside `out`, since other commands price calls themselves.
+    """
+    require_parquet_name(out)
+    if any(file.resolve() == out.resolve() for file in files):
+        raise CapwiseError(f"--out {out} is one of the files to import: choose another name.")
+    options = ReadOptions(_by_column(columns), _by_column(values), score, leave_out=out)
+    log = read_log(files, options=options)
+    frame, prices_out = log.frame(), None
+    if prices or batch_prices:
+        found = find_prices(log.models, prices)
+        found = {model: _in_batch(price) for model, price in found.items()} if batch_prices else found
+        for model, price in found.items():
+            rows = frame[(frame["model"] == model) & frame["output_tokens"].notna()]
+            tokens = rows["input_tokens"], rows["output_tokens"], rows["cached_input_tokens"]
+            frame.loc[rows.index, "cost_usd"] = price.cost_usd(*tokens)
+    models = _counts(log).assign(
+        cost_usd=frame.groupby("model", observed=True)["cost_usd"].sum(min_count=1).to_numpy()
+    )
+    write_table(frame, out)
+    if batch_prices:
+        prices_out = out.with_name(f"{out.stem}-prices.csv")
+        listed = pd.DataFrame(
+            [{"model": model, **dataclasses.asdict(price)} for model, price in found.items()]
+        )
+        write_csv(prices_out, listed)
+    questions = len(log.table["question_id"].cat.categories)
+    return Imported(out, prices_out, len(frame), questions, log.domains, log.sources, models, log.warnings)
+
+
+def _by_column(given: Mapping[str, str] | None) -> dict[str, str]:
+    return {column_name(name): value for name, value in (given or {}).items()}
+
+
+def _in_batch(price: Price) -> Price:
+    cached = price.cached_input_usd_per_mtok
+    return dataclasses.replace(
+        price,
+        input_usd_per_mtok=price.input_usd_per_mtok * BATCH_DISCOUNT,
+        output_usd_per_mtok=price.output_usd_per_mtok * BATCH_DISCOUNT,
+        cached_input_usd_per_mtok=None if cached is None else cached * BATCH_DISCOUNT,
+        source=f"batch: half of {price.source}",
+    )
+
+
+def _counts(log: Log) -> pd.DataFrame:
+    if log.labelled:
+        kinds = {kind.name.lower(): log.kinds == kind for kind in Kind}
+    else:
+        kinds = {name: log.table[name].to_numpy() for name in ("truncated", "failed")}
+    counts = pd.DataFrame({"n": 1, **kinds}).groupby(log.table["model"], observed=True).sum()
+    return counts.reindex(columns=["n", *(kind.name.lower() for kind in Kind)]).reset_index()

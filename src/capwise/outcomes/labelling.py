@@ -1,0 +1,42 @@
+"""What happens to replies that come without a label."""
+
+import numpy as np
+import pandas as pd
+
+from capwise.answers.graders import auto
+from capwise.outcomes.store import Store
+from capwise.outcomes.usage import recorded
+from capwise.outcomes.wording import count
+
+
+def grade_unlabelled(table: pd.DataFrame, store: Store) -> list[str]:
+    """Grade a model's replies in a domain where it has references and no labels at all."""
+    if not {"response", "reference"} <= set(store.columns):
+        return []
+    wanted = table["correct"].isna() & ~table["failed"]
+    if not wanted.any():
+        return []
+    # A gap among labels is where another grader could not decide, and this one should not either.
+    wanted &= table.groupby(["model", "domain"], observed=True)["correct"].transform("count") == 0
+    responses, references = store.column("response"), store.column("reference")
+    assert responses is not None and references is not None
+    wanted &= (references.str.strip().str.len() > 0) & recorded(table, responses)
+    if not wanted.any():
+        return []
+    pairs = zip(responses[wanted].fillna(""), references[wanted], strict=True)
+    table.loc[wanted, "correct"] = np.array([auto(*pair).score for pair in pairs], float)
+    return [
+        f"Graded {count(int(wanted.sum()), 'unlabelled reply')} against the reference, as a number, "
+        "a letter or exact text; capwise grade has other graders."
+    ]
+
+
+def set_aside_unlabelled(table: pd.DataFrame) -> list[str]:
+    """In a labelled log, a finished reply without a label is missing data, as a failed call is."""
+    unlabelled = table["correct"].isna() & ~table["failed"] & ~table["truncated"]
+    if table["correct"].isna().all() or not unlabelled.any():
+        return []
+    table["failed"] |= unlabelled
+    return [
+        f"No label in {count(int(unlabelled.sum()), 'row')}: counted with the failed calls, as missing data."
+    ]
