@@ -1,0 +1,83 @@
+"""One arm's figures, per domain: the five kinds, the three views of accuracy, tokens, cost and latency."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from capwise.audit.sample import Figures, Sample
+from capwise.outcomes.grid import Bools, Cells, Grid, Ints
+from capwise.outcomes.kinds import Kind
+from capwise.outcomes.log import Log
+
+KINDS = tuple(kind.name.lower() for kind in Kind)
+_NO_KIND = len(Kind)
+
+
+def cell_kinds(grid: Grid, model: str, cells: Cells) -> Ints:
+    """Per trial, the `Kind` of an arm's outcome, if it has one."""
+    table = grid.log.table
+    lost = np.flatnonzero(table["failed"].to_numpy(bool))
+    lost = lost[(table["model"].iloc[lost] == model).to_numpy()]
+    failed = (cells.row < 0) & np.isin(grid.question, table["question_id"].cat.codes.to_numpy()[lost])
+    reasons = [failed, ~cells.present, cells.truncated]
+    finished = grid.log.kinds[cells.row] if grid.log.labelled else _NO_KIND
+    return np.select(reasons, [Kind.FAILED, _NO_KIND, Kind.TRUNCATED], finished)
+
+
+def arm_figures(grid: Grid, sample: Sample, model: str, cells: Cells) -> Figures:
+    """Counts are in questions. Tokens, cost and latency are means per question."""
+    kinds = cell_kinds(grid, model, cells)
+    counts = {kind.name.lower(): sample.total(kinds == kind) for kind in Kind}
+    accuracy = sample.share("accuracy", cells.score, cells.present)
+    if not grid.log.labelled:
+        counts |= {name: counts[name] * np.nan for name in ("correct", "wrong", "unparsed")}
+        accuracy = {name: values * np.nan for name, values in accuracy.items()}
+    finished = cells.present & ~cells.truncated
+    return {
+        "questions": sample.total(cells.present),
+        **counts,
+        "finished": sample.total(finished),
+        "derived": sample.total(cells.present & cells.derived),
+        "unknown": sample.total(cells.present & cells.unknown),
+        **accuracy,
+        **sample.share("finished_accuracy", cells.score, finished),
+        **sample.share("truncation_rate", cells.truncated, cells.present),
+        **sample.mean("output_tokens", cells.output_tokens, cells.present),
+        **sample.mean("cost_usd", cells.cost_usd, cells.present),
+        **sample.mean("latency_s", cells.latency_s, cells.present),
+    }
+
+
+def figures_at_cap(grid: Grid, sample: Sample, cap: int | None, cells: Mapping[str, Cells]) -> pd.DataFrame:
+    """A row per model and scope. `common` is the questions that every model finished."""
+    common: Bools = np.logical_and.reduce([arm.present & ~arm.truncated for arm in cells.values()])
+    frames = []
+    for model, arm in cells.items():
+        columns: dict[str, Any] = {"model": model, "cap": cap, "domain": sample.scopes}
+        columns |= arm_figures(grid, sample, model, arm)
+        columns |= {"common": sample.total(common), **sample.share("common_accuracy", arm.score, common)}
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True).astype({"cap": "Int64"})
+
+
+def with_savings(curves: pd.DataFrame, recorded: pd.DataFrame) -> pd.DataFrame:
+    """Add the share of output tokens and of cost that each cap saves against the model as recorded."""
+    keys = ["model", "domain"]
+    full = curves[keys].merge(recorded, on=keys, how="left").replace(0, np.nan)
+    return curves.assign(
+        output_tokens_saved=1 - curves["output_tokens"].to_numpy() / full["output_tokens"].to_numpy(float),
+        cost_saved=1 - curves["cost_usd"].to_numpy() / full["cost_usd"].to_numpy(float),
+    )
+
+
+def recorded_kinds(log: Log) -> pd.DataFrame:
+    """Rows of the log by model and kind, with nothing derived and nothing weighted."""
+    table = log.table
+    if log.labelled:
+        flags = pd.DataFrame({kind.name.lower(): log.kinds == kind for kind in Kind})
+    else:
+        flags = table[["truncated", "failed"]]
+    counts = flags.assign(n=True).groupby(table["model"]).sum().reindex(columns=["n", *KINDS])
+    return counts.astype("Int64").reset_index().astype({"model": "str"})

@@ -1,0 +1,56 @@
+"""Truncations told apart: loops, which no larger cap would finish, and unfinished work, which one might."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from capwise.answers.loops import LOOP_THRESHOLD, loop_score
+from capwise.outcomes.grid import Floats
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import Price
+from capwise.scoring.intervals import ratio
+
+_BATCH = 10_000  # replies held as Python strings at a time
+
+
+def loop_scores(log: Log) -> Floats:
+    """Per row, the loop score of a truncated reply; NaN for the others and where no text was kept."""
+    scores = np.full(len(log.table), np.nan)
+    cut = np.flatnonzero(log.table["truncated"])
+    for start in range(0, len(cut), _BATCH):
+        rows = cut[start : start + _BATCH]
+        columns = (log.column(name) for name in ("reasoning", "response"))
+        parts = [column.iloc[rows].fillna("").tolist() for column in columns if column is not None]
+        for row, *pieces in zip(rows, *parts, strict=True):
+            if text := " ".join(pieces).strip():
+                scores[row] = loop_score(text)
+    return scores
+
+
+def count_loops(log: Log, scores: Floats, prices: Mapping[str, Price]) -> pd.DataFrame:
+    """Per model, over all its recorded calls. `unread` are truncations without text to judge."""
+    table = log.table
+    rows = []
+    for model in log.models:
+        own = ((table["model"] == model) & ~table["failed"]).to_numpy()
+        cut, score = table["truncated"].to_numpy()[own], scores[own]
+        loop = score > LOOP_THRESHOLD
+        names = ("input_tokens", "output_tokens", "cached_input_tokens")
+        tokens = [np.nan_to_num(table[name].to_numpy()[own]) for name in names]
+        cost = prices[model].cost_usd(*tokens) if model in prices else np.full(len(cut), np.nan)
+        # With no cut reply to read, the spend on loops is unknown rather than nothing.
+        judged = np.nan if cut.any() and np.isnan(score).all() else 1.0
+        rows.append(
+            {
+                "model": model,
+                "truncated": int(cut.sum()),
+                "loops": int(loop.sum()),
+                "unfinished": int((score <= LOOP_THRESHOLD).sum()),
+                "unread": int((cut & np.isnan(score)).sum()),
+                "loop_output_token_share": judged * float(ratio(tokens[1] @ loop, tokens[1].sum())),
+                "loop_cost_usd": judged * float(cost @ loop),
+                "loop_cost_share": judged * float(ratio(cost @ loop, cost.sum())),
+            }
+        )
+    return pd.DataFrame(rows)

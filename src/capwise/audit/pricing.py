@@ -1,0 +1,55 @@
+"""Prices for work that can do without them."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Cells, Grid
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import Price, find_prices
+from capwise.outcomes.wording import some
+
+Prices = str | Path | pd.DataFrame | Mapping[str, Price] | None
+
+
+def known_prices(models: Iterable[str], prices: Prices, log: Log) -> dict[str, Price]:
+    """A price list that was given must cover every model. Without one, a model may stay unpriced."""
+    if isinstance(prices, Mapping):
+        return {model: prices[model] for model in models if model in prices}
+    if prices is not None:
+        return find_prices(models, prices, log)
+    found = {}
+    for model in models:
+        with suppress(CapwiseError):
+            found |= find_prices([model], None, log)
+    return found
+
+
+class PartlyPricedGrid(Grid):
+    """A grid whose costs are NaN for a model without a price, where a plain one would raise."""
+
+    def __init__(self, log: Log, prices: Mapping[str, Price]) -> None:
+        super().__init__(log, {model: prices.get(model, Price(0.0, 0.0)) for model in log.models})
+        self.priced = frozenset(prices)
+
+    def cells(self, arm: Arm, *, keep: bool = True) -> Cells:
+        cells = super().cells(arm, keep=keep)
+        if arm.model in self.priced:
+            return cells
+        return replace(cells, cost_usd=np.full(len(self), np.nan))
+
+
+def price_sources(prices: Mapping[str, Price]) -> pd.DataFrame:
+    rows = [(model, p.input_usd_per_mtok, p.output_usd_per_mtok, p.source) for model, p in prices.items()]
+    return pd.DataFrame(rows, columns=["model", "input_usd_per_mtok", "output_usd_per_mtok", "source"])
+
+
+def unpriced_warning(models: Iterable[str], prices: Mapping[str, Price]) -> list[str]:
+    lacking = [model for model in models if model not in prices]
+    return [f"No price for {some(lacking)}, so no cost figures there: give --prices."] if lacking else []

@@ -1,0 +1,208 @@
+"""An audit in the terminal: one screen, or every table."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+from rich.console import Group, RenderableType
+
+from capwise.audit.caps import RERUN
+from capwise.audit.findings import Audit, pooled
+from capwise.outcomes.wording import count, some
+from capwise.report.terminal import percent, points, table, text, usd
+
+_MOST_MODELS = 20
+_MOST_CAPS = 5
+
+
+def render_summary(audit: Audit, *, weighted: bool = False, hidden_warnings: int = 0) -> RenderableType:
+    """`weighted` adds the composite scores, for a user who gave weights."""
+    parts: list[RenderableType] = [heading(audit), _kinds(audit)]
+    if len(audit.models) > _MOST_MODELS:
+        parts.append(text(f"and {len(audit.models) - _MOST_MODELS} more models"))
+    if len(audit.leaders):
+        parts += [text(""), _leaders(audit)]
+    elif len(audit.curves):
+        parts += [text("\nWhat each cap would cut / save (of replies / of output tokens)"), _savings(audit)]
+    parts += [text(""), *map(text, findings(audit))]
+    if weighted:
+        parts += [text(""), *composites(audit)]
+    more = f" and {count(hidden_warnings, 'more warning')}" if hidden_warnings else ""
+    return Group(*parts, text(f"--full shows every table{more}; --domain NAME, one domain.", "dim"))
+
+
+def heading(audit: Audit) -> RenderableType:
+    notes = [count(audit.questions, "question"), count(len(audit.models), "model")]
+    notes += [count(len(audit.domains), "domain")] if len(audit.domains) else []
+    notes += ["estimated tokens"] if audit.tokens_estimated else []
+    return text(f"{', '.join(notes)}", "bold")
+
+
+def short_names(audit: Audit) -> dict[str, str]:
+    """Models without the provider in front, where that leaves them distinct."""
+    tails = {model: model.rpartition("/")[2] for model in audit.models["model"]}
+    uses = Counter(tails.values())
+    return {model: tail if tail and uses[tail] == 1 else model for model, tail in tails.items()}
+
+
+def number(value: Any) -> str:
+    """A count, which repeats can make fractional."""
+    return "n/a" if pd.isna(value) else f"{value:,.1f}".removesuffix(".0")
+
+
+def cap_name(cap: Any) -> str:
+    return "as recorded" if pd.isna(cap) else f"{cap:,}"
+
+
+def by_accuracy(audit: Audit) -> pd.DataFrame:
+    models = pooled(audit.recorded).merge(audit.ceilings, on="model")
+    return models.sort_values("accuracy", ascending=False, kind="stable")
+
+
+def _kinds(audit: Audit) -> RenderableType:
+    names = short_names(audit)
+    kinds = ["correct", "wrong", "unparsed", "truncated"] if audit.labelled else ["truncated"]
+    rows = [
+        (
+            names[row["model"]],
+            *(percent(row[kind] / row["questions"] if row["questions"] else None) for kind in kinds),
+            number(row["failed"]),
+            "rerun" if row["cap_matters"] else number(row["sufficient_cap"]),
+        )
+        for _, row in by_accuracy(audit).head(_MOST_MODELS).iterrows()
+    ]
+    return table(["Model at its largest cap", *map(str.capitalize, kinds), "Failed", "Cap*"], rows)
+
+
+def _leaders(audit: Audit) -> RenderableType:
+    names, rows = short_names(audit), []
+    leaders = (row for _, row in pooled(audit.leaders).iterrows())
+    # Ties in a row make one line, as do the caps at which one model leads alone.
+    for _, run in groupby(leaders, lambda row: (row["accuracy"] > 0, row["tie"] or row["leader"])):
+        first, *rest = run
+        last = (rest or [first])[-1]
+        verdict, margin = names[last["leader"]], points(last["gap"])
+        if last["accuracy"] == 0:
+            verdict, margin = "no model gets any right", ""
+        elif last["tie"]:
+            tied = some((names[model] for model in (last["leader"], *last["tied_with"])), 2)
+            verdict, margin = f"tie: {tied}", f"<{last['detectable_difference'] * 100:.1f}"
+        rows.append(
+            (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)
+        )
+    derived = " (derived caps)" if _cut_by_derivation(audit) else ""
+    result = table(["Cap", f"Leader{derived}", "Points"], rows, labels=2)
+    result.columns[0].no_wrap = result.columns[2].no_wrap = True
+    return result
+
+
+def _cut_by_derivation(audit: Audit) -> bool:
+    return bool(pooled(audit.curves)["derived"].any())
+
+
+def _savings(audit: Audit) -> RenderableType:
+    names, curves = short_names(audit), pooled(audit.curves)
+    # The caps that cut nearest to a fifth of replies: the others cut nearly all, or none.
+    rates = curves.groupby("cap")["truncation_rate"].mean()
+    caps = sorted((rates - 0.2).abs().nsmallest(_MOST_CAPS).index)
+    cells = {
+        (
+            row["model"],
+            row["cap"],
+        ): f"{percent(row['truncation_rate'], 0)}/{percent(row['output_tokens_saved'], 0)}"
+        for _, row in curves.iterrows()
+    }
+    models = by_accuracy(audit)["model"].head(_MOST_MODELS)
+    rows = [(names[model], *(cells.get((model, cap), "") for cap in caps)) for model in models]
+    return table(["Derived cap" if _cut_by_derivation(audit) else "Cap", *map(cap_name, caps)], rows)
+
+
+def findings(audit: Audit) -> Iterator[str]:
+    kept = "correct answers" if audit.labelled else "finished replies"
+    yield f"* The smallest cap that keeps 99% of the model's {kept}."
+    if audit.ceilings["cap_matters"].any():
+        yield f"  Where it says rerun, the cap hides that: {RERUN}."
+    if pooled(audit.leaders)["tie"].any():
+        yield "< A tie, with the smallest difference that this sample could detect."
+    yield from truncation_lines(audit)
+    if len(audit.leaders) and len(audit.curves):
+        last = audit.complementarity.iloc[-1]
+        reversals = len(pooled(audit.reversals))
+        yield f"Significant rank reversals: {reversals}. Oracle gap: {points(last['oracle_gap'])} points."
+    if len(audit.patterns):
+        yield pattern_line(audit)
+
+
+def truncation_lines(audit: Audit) -> Iterator[str]:
+    cuts, loops = (frame.drop(columns="model").sum() for frame in (audit.truncations, audit.loops))
+    if cuts["truncated"]:
+        signs = {
+            "by finish reason": "by_finish_reason",
+            "by tokens": "by_tokens",
+            "at a ceiling": "by_ceiling",
+        }
+        how = ", ".join(f"{cuts[name]:,} {words}" for words, name in signs.items() if cuts[name])
+        yield f"Truncated rows: {cuts['truncated']:,} ({how})."
+        spend = audit.loops["loop_cost_usd"][audit.loops["loops"] > 0]
+        least = "at least " if spend.hasnans else ""
+        cost = f" ({least}{usd(spend.sum())}{price_note(audit)})" if spend.notna().any() else ""
+        unread = f", {number(loops['unread'])} without text" if loops["unread"] else ""
+        yield f"  Of those: {count(int(loops['loops']), 'loop')}{cost}, {number(loops['unfinished'])} unfinished{unread}."
+    if 0 < cuts["no_finish_reason"] < (audit.models["n"] - audit.models["failed"]).sum():
+        yield f"Rows without a finish reason: {cuts['no_finish_reason']:,}. Over their cap: {cuts['over_cap']:,}."
+
+
+def price_note(audit: Audit) -> str:
+    illustrative = audit.prices["source"].astype("str").str.contains("illustrative", case=False).any()
+    return " at illustrative prices" if illustrative else ""
+
+
+def pattern_line(audit: Audit) -> str:
+    measured = audit.patterns[audit.patterns["measured"]]
+    if measured.empty:
+        return "Right-to-wrong flips cannot be measured: no reply was recorded at two caps."
+    cut, uncut, noise = (
+        measured[name].mean() for name in ("non_monotone", "non_monotone_finished", "repeat_flip_rate")
+    )
+    floor = "no repeats" if pd.isna(noise) else f"repeats flip {percent(noise)}"
+    return f"Non-monotone: {percent(cut)}, or {percent(uncut)} without truncated replies; {floor}."
+
+
+def composites(audit: Audit) -> Iterator[RenderableType]:
+    if audit.composites.empty:
+        yield text("Composite scores need two or more domains.")
+        return
+    names, weightings = short_names(audit), list(audit.composites["weighting"].unique())
+    cells = {
+        (row["model"], row["weighting"]): f"{with_interval(row, 'score')} #{number(row['rank'])}"
+        for _, row in audit.composites.dropna(subset="score").iterrows()
+    }
+    rows = [
+        (names[model], *(cells.get((model, weighting), "n/a") for weighting in weightings))
+        for model in audit.composites["model"].unique()
+    ]
+    yield table(["Composite score", *weightings], rows)
+    for _, row in audit.weight_shifts.iterrows():
+        lead = f"{row['weighting'].capitalize()}: {names[row['leader']]} leads"
+        if pd.isna(row["challenger"]):
+            yield text(f"{lead}, and no change of weights puts another ahead.")
+        else:
+            yield text(
+                f"{lead}; moving {percent(row['weight_shift'])} of the weight to {row['towards']} "
+                f"brings {names[row['challenger']]} level."
+            )
+
+
+def with_interval(row: Any, name: str) -> str:
+    """A share and its 95% interval, rounded outwards, as in "83.6% (82-85)"."""
+    if pd.isna(row[name]):
+        return "n/a"
+    low, high = (round(row[f"{name}_{end}"] * 100, 6) for end in ("low", "high"))
+    return f"{percent(row[name])} ({math.floor(low)}-{math.ceil(high)})"
+
+
+def p_value(value: float) -> str:
+    return "<0.0001" if value < 0.0001 else f"{value:.2g}"
