@@ -70,7 +70,8 @@ def test_agreement_is_with_any_earlier_answer(flag):
         ("regex: a:b.toml", Matches(" a:b.toml")),
         ("all(choice:A,B, answer)", AllOf((Choice(("A", "B")), HasAnswer()))),
         (
-            "any(all(agrees,range:1..2), expr:max(number, 1) > 2 or answer == ':),', regex:it's \\(,finished)",
+            "any(all(agrees,range:1..2), "
+            "expr:max(number, 1) > 2 or answer == ':),', regex:it's \\(,finished)",
             AnyOf(
                 (
                     AllOf((Agrees(), InRange(1, 2))),
@@ -217,8 +218,8 @@ def test_no_pattern_can_hang(check, text, monkeypatch):
 def test_the_stored_form_gives_the_same_check(tmp_path):
     (tmp_path / "s.json").write_text(json.dumps(SCHEMA), encoding="utf-8-sig")
     check = parse_check(
-        f"any(all(finished, answer, agrees, no-loop), regex:x, range:..3, choice:1,2, schema:{tmp_path}/s.json, "
-        "expr:number > 1, python:absent.py:check)"
+        "any(all(finished, answer, agrees, no-loop), regex:x, range:..3, choice:1,2, "
+        f"schema:{tmp_path}/s.json, expr:number > 1, python:absent.py:check)"
     )
     (tmp_path / "s.json").unlink()
     stored = check_from_data(json.loads(json.dumps(plain(check))), "policy.json")

@@ -140,6 +140,18 @@ class Grid:
             self._cells[arm] = cells
         return cells
 
+    def finished(self, arm: Arm) -> Bools:
+        """Trials in which the arm's reply is neither cut nor empty."""
+        cells = self.cells(arm)
+        finished: Bools = cells.present & ~cells.truncated & ~self.log.empty[cells.row]
+        return finished
+
+    def failed(self, arm: Arm) -> Bools:
+        """Trials that have no outcome because the model's call failed, as against never being made."""
+        table = self.log.table
+        rows = table["failed"].to_numpy(bool) & (table["model"] == arm.model).to_numpy()
+        return np.isin(self.question, self._row_question[rows]) & ~self.cells(arm).present
+
     def stack(self, arms: Sequence[Arm], field: str) -> NDArray[Any]:
         """One field of `Cells` as a [trials, arms] array."""
         return np.column_stack([getattr(self.cells(arm), field) for arm in arms])

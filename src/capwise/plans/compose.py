@@ -33,7 +33,7 @@ def compose_plan(
     checked = len(stages) - accept_last
     if len(parsed) not in (1, checked):
         raise CapwiseError(
-            f"There are {len(parsed)} checks for {checked} checked stages: give --check once for all of them, "
+            f"There are {len(parsed)} checks for {checked} checked stages: give --check once for all, "
             "or once for each (--accept-last leaves the last stage out)."
         )
     per_stage = (parsed * checked)[:checked] + [Finished()] * accept_last

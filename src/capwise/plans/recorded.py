@@ -1,6 +1,6 @@
 """A grid's recorded replies, as checks see them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from capwise.answers.extract import visible
 from capwise.outcomes.arm import Arm
-from capwise.outcomes.grid import Bools, Grid, Ints
+from capwise.outcomes.grid import Bools, Cells, Grid, Ints
 from capwise.outcomes.log import Log
-from capwise.plans.check import LABELS, Reply, agreement_key
+from capwise.plans.check import LABELS, Check, Reply, agreement_key
 
 _TEXTS = frozenset({"response", "answer", "reasoning"})  # a derived cut never saw the whole of these
 
@@ -30,40 +30,50 @@ class Recorded:
         self.grid = grid
         self._codes: dict[str, int] = {"": -1}
         self._row_code = np.full(len(grid.log.table), -2, np.int32)  # -2: not read yet
-        self._values: dict[str, NDArray[Any]] = {}
+        self._values: dict[str, Any] = {}
+        self._per_arm: dict[tuple[str, Arm], NDArray[Any]] = {}
+        self._memory: dict[Check, Ints] = {}
 
     def finished(self, arm: Arm) -> Bools:
-        cells = self.grid.cells(arm)
-        finished: Bools = cells.present & ~cells.truncated & ~self.grid.log.empty[cells.row]
-        return finished
+        return self._once("finished", arm, lambda cells: self.grid.finished(arm))
 
     def tool_call(self, arm: Arm) -> Bools:
-        return self._tool_call[self.grid.cells(arm).row]
+        return self._once("tool_call", arm, lambda cells: self._tool_call[cells.row])
 
     def answered(self, arm: Arm) -> Bools:
-        answered: Bools = (
-            self.finished(arm) & self.grid.log.answers.notna().to_numpy()[self.grid.cells(arm).row]
-        )
-        return answered
+        return self._once("answered", arm, lambda cells: self.finished(arm) & self._answered[cells.row])
 
     def agreement_codes(self, arm: Arm) -> Ints:
         """Per trial, a number that is equal where answers agree, and -1 without an answer."""
-        row, finished = self.grid.cells(arm).row, self.finished(arm)
-        for unread in np.unique(row[finished & (self._row_code[row] == -2)]):
-            answer = self._answers[unread]
-            key = agreement_key(answer, None if answer is not None else self._text(unread))
-            self._row_code[unread] = self._codes.setdefault(key, len(self._codes))
-        return np.where(finished, self._row_code[row], -1)
+
+        def codes(cells: Cells) -> Ints:
+            finished = self.finished(arm)
+            unread = np.unique(cells.row[finished & (self._row_code[cells.row] == -2)])
+            answered = self._answered[unread]
+            which, answers = pd.factorize(self.grid.log.answers.iloc[unread[answered]])
+            keys = [agreement_key(answer, None) for answer in answers]
+            self._row_code[unread[answered]] = self._code(keys)[which]
+            keys = [agreement_key(None, self._text(row)) for row in unread[~answered]]
+            self._row_code[unread[~answered]] = self._code(keys)
+            return np.where(finished, self._row_code[cells.row], -1)
+
+        return self._once("agreement", arm, codes)
+
+    def memory(self, check: Check) -> Ints:
+        """Room for a number about each of the log's rows, at first 0, that lasts between replays."""
+        if check not in self._memory:
+            self._memory[check] = np.zeros(len(self.grid.log.table), np.int8)
+        return self._memory[check]
 
     def replies(self, arm: Arm, trials: Ints) -> Iterator[Reply]:
         """A reply that did not finish shows no text or answer: where the cap was derived, none is known."""
-        cells, finished = self.grid.cells(arm), self.finished(arm)
+        cells, finished, answers = self.grid.cells(arm), self.finished(arm), self.grid.log.answers.array
         for trial in trials:
             row, done, tokens = cells.row[trial], bool(finished[trial]), float(cells.output_tokens[trial])
             yield Reply(
                 model=arm.model,
                 text=self._text(row) if done else "",
-                answer=self._answers[row] if done else None,
+                answer=answers[row] if done and self._answered[row] else None,
                 finished=done,
                 output_tokens=tokens,
                 tool_call=done and bool(self._tool_call[row]),
@@ -75,27 +85,36 @@ class Recorded:
         return readable_columns(self.grid.log)
 
     def value(self, name: str, row: int) -> Any:
+        """One cell as a plain Python value, or None. A column is never copied whole into Python objects."""
         if name not in self._values:
             log = self.grid.log
             column = log.table[name] if name in log.table else log.column(name)
-            self._values[name] = _objects(column, len(log.table))
-        return self._values[name][row]
+            self._values[name] = None if column is None else column.array
+        value = None if self._values[name] is None else self._values[name][row]
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
+        return None if value is pd.NA or value is pd.NaT or value != value else value
+
+    def _once(self, name: str, arm: Arm, make: Callable[[Cells], NDArray[Any]]) -> NDArray[Any]:
+        if (values := self._per_arm.get((name, arm))) is None:
+            values = self._per_arm[name, arm] = make(self.grid.cells(arm))
+            values.flags.writeable = False
+        return values
+
+    def _code(self, keys: list[str]) -> Ints:
+        return np.array([self._codes.setdefault(key, len(self._codes)) for key in keys], np.int32)
 
     def _text(self, row: int) -> str | None:
         content = self.value("response", row)
         return None if content is None else visible(content)
 
     @cached_property
-    def _answers(self) -> NDArray[Any]:
-        return _objects(self.grid.log.answers, len(self.grid.log.table))
+    def _answered(self) -> Bools:
+        return self.grid.log.answers.notna().to_numpy()
 
     @cached_property
     def _tool_call(self) -> Bools:
         return (self.grid.log.table["finish_reason"] == "tool_calls").to_numpy(bool)
-
-
-def _objects(column: "pd.Series[Any] | None", length: int) -> NDArray[Any]:
-    return np.full(length, None) if column is None else np.where(column.isna(), None, column.astype(object))
 
 
 class _Columns(Mapping[str, Any]):

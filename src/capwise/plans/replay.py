@@ -1,7 +1,8 @@
 """The one engine that scores fixed arms, routers, cascades and routed cascades on recorded outcomes."""
 
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.grid import Bools, Floats, Grid, Ints
-from capwise.plans.check import Check, Verdict, judge
-from capwise.plans.plan import Plan
+from capwise.plans.check import Check, Finished, Verdict, judge
+from capwise.plans.plan import Plan, Stage
 from capwise.plans.recorded import Recorded
+from capwise.plans.rules import AnyOf, Combined, PatternTimeout, TextRule
+
+_MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang the run a second at a time
+_RAISED_OR_UNASKED, _REJECTED, _ACCEPTED = range(3)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Replay:
     stage_cost_usd: Floats
     stage_latency_s: Floats
     check_errors: Counter[str]
+    check_time_s: float = 0.0  # measured, in all checks but `finished`
 
     @cached_property
     def served(self) -> Bools:
@@ -75,15 +82,30 @@ class Replay:
         """Rejected and correct, so never a reply that did not finish."""
         return (self.finished & ~self.accepted) * self.stage_score
 
+    def stages(self) -> Iterator[tuple[int, Stage, Ints]]:
+        """Each stage of each plan in use: its position, and the known trials that got its plan."""
+        for index, trials in _by_plan(self.choice):
+            known = np.arange(len(self.known))[trials][self.known[trials]]
+            for position, stage in enumerate(self.plans[index].stages):
+                yield position, stage, known
+
+    def gather(self, of_stage: Callable[[Stage], Any], fill: Any = 0.0) -> NDArray[Any]:
+        """[stages, trials] of `of_stage`'s scalars or [trials] values, whether or not the call was made."""
+        values = np.full(self.called.shape, fill)
+        for position, stage, trials in self.stages():
+            values[position, trials] = np.broadcast_to(of_stage(stage), self.known.shape)[trials]
+        return values
+
     def trace(self, grid: Grid) -> pd.DataFrame:
         """A row per call made, in order."""
         trial, position = np.nonzero(self.called.T)
-        stages = [self.plans[plan].stages[at] for plan, at in zip(self.choice[trial], position, strict=True)]
+        arms = list(dict.fromkeys(arm for plan in self.plans for arm in plan.arms))
+        arm = self.gather(lambda stage: arms.index(stage.arm), 0)[position, trial]
         return pd.DataFrame(
             {
                 "question_id": grid.question_ids()[trial],
-                "model": [stage.model for stage in stages],
-                "max_tokens": pd.array([stage.max_tokens for stage in stages], "Int64"),
+                "model": pd.array([one.model for one in arms], "str").take(arm),
+                "max_tokens": pd.array([one.cap for one in arms], "Int64").take(arm),
                 "served": self.served[position, trial],
             }
         )
@@ -94,50 +116,88 @@ def _total(per_stage: NDArray[Any]) -> Floats:
     return total
 
 
+def _by_plan(choice: Ints) -> list[tuple[int, Ints | slice]]:
+    """The trials of each plan in use. A slice spares copying every array when there is only one."""
+    if not len(choice) or choice.min() == choice.max():
+        return [(int(choice[0]) if len(choice) else 0, slice(None))]
+    order = np.argsort(choice, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(choice[order])) + 1)
+    return [(int(choice[part[0]]), part) for part in parts]
+
+
 def replay(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
     """Run one plan on every trial, or on each trial the plan that `choice` indexes."""
     grid = recorded.grid
     plans = (plans,) if isinstance(plans, Plan) else tuple(plans)
+    used = [(0, slice(None))] if choice is None else _by_plan(choice)
+    shape = max(len(plans[index].stages) for index, _ in used), len(grid)
+    called, finished, accepted, truncated, derived, unknown = np.zeros((6, *shape), bool)
+    score, cost_usd, latency_s = amounts = np.zeros((3, *shape))
+    known, errors, check_time_s = np.zeros(len(grid), bool), Counter[str](), 0.0
+    for index, trials in used:
+        arms = plans[index].arms
+        stage_cells = [grid.cells(arm) for arm in arms]
+        known[trials] = waiting = np.logical_and.reduce([cells.present[trials] for cells in stage_cells])
+        for position, (stage, cells) in enumerate(zip(plans[index].stages, stage_cells, strict=True)):
+            at = position, trials
+            called[at] = waiting
+            finished[at] = passed = waiting & recorded.finished(arms[position])[trials]
+            truncated[at] = waiting & cells.truncated[trials]
+            derived[at] = waiting & cells.derived[trials]
+            unknown[at] = waiting & cells.unknown[trials]
+            # Masking a float's bits gives 0 even for NaN, and is several times quicker than np.where.
+            mask = waiting.astype(np.int64)
+            for amount, values in zip(amounts, (cells.score, cells.cost_usd, cells.latency_s), strict=True):
+                amount.view(np.int64)[at] = values[trials].view(np.int64) * mask
+            if not isinstance(stage.check, Finished):
+                started, judged = time.perf_counter(), np.flatnonzero(passed)
+                among_all = judged if isinstance(trials, slice) else trials[judged]
+                passed[judged] = verdicts(recorded, stage.check, arms[: position + 1], among_all, errors)
+                check_time_s += time.perf_counter() - started
+            accepted[at] = passed
+            waiting = waiting & ~passed
     choice = np.zeros(len(grid), np.intp) if choice is None else choice
-    used = np.flatnonzero(np.bincount(choice))
-    shape = max(len(plans[index].stages) for index in used), len(grid)
-    flags = ("called", "finished", "accepted", "truncated", "derived", "unknown")
-    arrays: dict[str, Any] = {name: np.zeros(shape, bool) for name in flags}
-    arrays |= {f"stage_{name}": np.zeros(shape) for name in ("score", "cost_usd", "latency_s")}
-    result = Replay(plans, choice, np.zeros(len(grid), bool), check_errors=Counter(), **arrays)
-    for index in used:
-        plan = plans[index]
-        known = np.logical_and.reduce([choice == index, *(grid.cells(arm).present for arm in plan.arms)])
-        result.known[known] = True
-        trials = np.flatnonzero(known)
-        for position, stage in enumerate(plan.stages):
-            cells = grid.cells(stage.arm)
-            finished = recorded.finished(stage.arm)[trials]
-            result.called[position][trials] = True
-            result.finished[position][trials] = finished
-            for name in ("truncated", "derived", "unknown"):
-                arrays[name][position][trials] = getattr(cells, name)[trials]
-            for name in ("score", "cost_usd", "latency_s"):
-                arrays[f"stage_{name}"][position][trials] = getattr(cells, name)[trials]
-            judged, arms = trials[finished], plan.arms[: position + 1]
-            passed = verdicts(recorded, stage.check, arms, judged, result.check_errors)
-            result.accepted[position][judged] = passed
-            trials = trials[~result.accepted[position][trials]]
-    return result
+    flags = called, finished, accepted, truncated, derived, unknown
+    return Replay(plans, choice, known, *flags, score, cost_usd, latency_s, errors, check_time_s)
 
 
 def verdicts(
     recorded: Recorded, check: Check, arms: Sequence[Arm], trials: Ints, errors: Counter[str]
 ) -> Bools:
     """Whether `check` accepts the last arm's reply in trials where it finished. Counts what it raised."""
+    if isinstance(check, Combined):
+        settles = isinstance(check, AnyOf)
+        accepted, still_open = np.full(len(trials), settles), np.arange(len(trials))
+        for part in check.checks:
+            still_open = still_open[verdicts(recorded, part, arms, trials[still_open], errors) != settles]
+        accepted[still_open] = not settles
+        return accepted
     at_once = check.accepts_all(recorded, arms, trials)
     if at_once is not None:
         return at_once | recorded.tool_call(arms[-1])[trials]
-    accepted = np.zeros(len(trials), bool)
+    if not isinstance(check, TextRule):
+        return _judge_each(recorded, check, arms, trials, errors) == _ACCEPTED
+    memory, row = recorded.memory(check), recorded.grid.cells(arms[-1]).row[trials]
+    # A reply on which the check raised is asked again, so that this replay counts the error too.
+    if len(ask := np.flatnonzero(memory[row] == _RAISED_OR_UNASKED)):
+        memory[row[ask]] = _judge_each(recorded, check, arms[-1:], trials[ask], errors)
+    remembered: Bools = memory[row] == _ACCEPTED
+    return remembered
+
+
+def _judge_each(
+    recorded: Recorded, check: Check, arms: Sequence[Arm], trials: Ints, errors: Counter[str]
+) -> Ints:
+    codes, timeouts = np.zeros(len(trials), np.int8), 0
     replies = (recorded.replies(arm, trials) for arm in arms)
     for at, (question, *earlier, reply) in enumerate(zip(recorded.grid.texts(trials), *replies, strict=True)):
         verdict, error = judge(check, question, reply, earlier)
-        accepted[at] = verdict is Verdict.ACCEPTED
-        if verdict is Verdict.RAISED:
-            errors[error] += 1
-    return accepted
+        if verdict is not Verdict.RAISED:
+            codes[at] = _ACCEPTED if verdict is Verdict.ACCEPTED else _REJECTED
+            continue
+        errors[error] += 1
+        kind, _, message = error.partition(": ")
+        timeouts += kind == PatternTimeout.__name__
+        if timeouts > _MAX_TIMEOUTS:
+            raise CapwiseError(f"{message} Stopped after {timeouts} such replies.")
+    return codes

@@ -1,0 +1,152 @@
+"""A cascade's replay in the terminal."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.wording import count, some
+from capwise.report.economics import per_thousand, render_economics, seconds, spaced, with_interval
+from capwise.report.terminal import percent, points, table, text, usd
+from capwise.study.cascade import Cascade
+from capwise.study.cascade_summary import ReplaySummary
+
+_MAX_DOMAINS = 15
+
+
+def render_cascade(result: Cascade) -> RenderableType:
+    parts: list[RenderableType] = [
+        Group(text(result.description, "bold"), text(_verdict(result))),
+        render_figures(result),
+        render_stages(result),
+        _alone(result),
+    ]
+    if len(result.domains) > 1:
+        parts.append(render_domains(result))
+    if result.economics:
+        parts.append(render_economics(result.economics))
+    parts.append(text(" ".join(_method(result)), "dim"))
+    return spaced(parts)
+
+
+def render_figures(result: ReplaySummary) -> RenderableType:
+    figures: list[tuple[str, str, Callable[[float], str], str]] = [
+        ("Accuracy", "accuracy", percent, _number(result.successes)),
+        ("Escalation rate", "escalation_rate", percent, _number(result.escalated)),
+        ("Silent failures", "silent_failure_rate", percent, _number(result.silent_failures)),
+        ("False rejections", "false_rejection_rate", percent, _number(result.false_rejections)),
+        ("Exhausted", "exhausted_rate", percent, _number(result.exhausted)),
+        ("Cost per 1,000", "cost_usd", per_thousand, usd(result.spend_usd)),
+        ("Cost per success", "cost_per_success_usd", usd, ""),
+        ("Median latency", "median_latency_s", seconds, ""),
+        ("p95 latency", "p95_latency_s", seconds, ""),
+    ]
+    values = vars(result)
+    rows = [
+        (label, show(values[name]), f"{show(values[f'{name}_low'])} to {show(values[f'{name}_high'])}", total)
+        for label, name, show, total in figures
+        if math.isfinite(values[name])
+    ]
+    return table((count(result.questions, "question"), "", "95% interval", "In all"), rows)
+
+
+def render_stages(result: ReplaySummary) -> RenderableType:
+    stages = result.stages.astype(object).where(result.stages.notna(), None).to_dict("records")
+    flow = ("calls", "accepted", "escalated", "silent_failures", "false_rejections")
+    kinds = list(result.outcomes["kind"])
+    return Group(
+        table(
+            ("Stage", "Calls", "Accept", "Go on", "Silent\nfail", "False\nreject", "Spend"),
+            [
+                (f"{row['stage']} {_arm(row)}", *(_number(row[name]) for name in flow), usd(row["spend_usd"]))
+                for row in stages
+            ],
+        ),
+        "",
+        table(
+            ("Replies", *(kind.capitalize() for kind in kinds)),
+            [
+                *((f"Stage {row['stage']}", *(_number(row[kind]) for kind in kinds)) for row in stages),
+                ("In the end", *map(_number, result.outcomes["questions"])),
+            ],
+        ),
+    )
+
+
+def render_domains(result: ReplaySummary) -> RenderableType:
+    shown = result.domains.nlargest(_MAX_DOMAINS, "share").sort_index()
+    rows = [
+        (
+            row["domain"],
+            f"{row['questions']:,}",
+            with_interval(row, "accuracy", percent),
+            percent(row["escalation_rate"]),
+            percent(row["silent_failure_rate"]),
+            usd(row["cost_per_success_usd"]),
+        )
+        for row in shown.to_dict("records")
+    ]
+    domains = table(("Domain", "Questions", "Accuracy", "Go on", "Silent\nfail", "Cost per\nsuccess"), rows)
+    if rest := len(result.domains) - len(shown):
+        return Group(domains, text(f"and {rest} smaller domains: see --json", "dim"))
+    return domains
+
+
+def _verdict(result: Cascade) -> str:
+    values = vars(result)
+    if not math.isfinite(result.saving):
+        cost = "the baseline is free"
+    elif result.saving >= 0:
+        cost = f"saves {with_interval(values, 'saving', percent)}"
+    else:
+        more = percent(-result.saving), percent(-result.saving_high), percent(-result.saving_low)
+        cost = "costs {} more ({} to {})".format(*more)
+    if math.isfinite(result.accuracy_difference):
+        cost += f"; accuracy {with_interval(values, 'accuracy_difference', points)} points"
+    return f"Against {result.baseline} alone: {cost}."
+
+
+def _alone(result: Cascade) -> RenderableType:
+    wanted = {result.baseline, *(name for arm in result.plan.arms for name in (str(arm), arm.model))}
+    rows: list[tuple[str, Any]] = [("This cascade", vars(result))]
+    if result.perfect_checker and len(result.plan.stages) > 1:
+        rows.append(("With a perfect checker", vars(result.perfect_checker)))
+    for row in result.alone.to_dict("records"):
+        fewer = f" (on {row['questions']:,})" if row["questions"] < result.questions else ""
+        if row["arm"] in wanted:
+            rows.append((row["arm"] + fewer, row))
+    columns: list[tuple[str, str, Callable[[float], str]]] = [
+        ("Accuracy", "accuracy", percent),
+        ("Cost per\n1,000", "cost_usd", per_thousand),
+        ("Cost per\nsuccess", "cost_per_success_usd", usd),
+        ("p95\nlatency", "p95_latency_s", seconds),
+    ]
+    columns = [column for column in columns if any(math.isfinite(row[column[1]]) for _, row in rows)]
+    return table(
+        ("Beside each alone", *(header for header, _, _ in columns)),
+        [(label, *(show(row[name]) for _, name, show in columns)) for label, row in rows],
+    )
+
+
+def _method(result: Cascade) -> Iterator[str]:
+    if result.grid.weights:
+        yield "Figures and counts follow the traffic mix of --weights."
+    if len(result.grid) > result.grid.questions():
+        yield "A question's repeats share one count."
+    if result.derived_calls:
+        yield f"{count(result.derived_calls, 'call')} derived from runs at another cap."
+    if result.estimated_calls:
+        yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
+    shown = {Arm.parse(result.baseline).model, result.baseline, *(arm.model for arm in result.plan.arms)}
+    yield f"Prices: {some(result.prices.loc[result.prices['model'].isin(shown), 'source'].unique(), 10)}."
+
+
+def _arm(row: Any) -> Arm:
+    return Arm(row["model"], row["max_tokens"])
+
+
+def _number(amount: float | None) -> str:
+    """Repeats, weights and partial credit make counts fractional."""
+    return "n/a" if amount is None or not math.isfinite(amount) else f"{amount:,.1f}".removesuffix(".0")

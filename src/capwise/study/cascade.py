@@ -1,0 +1,188 @@
+"""One plan replayed on every question of a log, beside each model alone and a perfect checker."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Grid
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import Price, find_prices
+from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.weights import read_weights
+from capwise.outcomes.wording import some
+from capwise.plans.check import Agrees, Finished
+from capwise.plans.expression import Expression
+from capwise.plans.plan import Plan
+from capwise.plans.recorded import Recorded
+from capwise.plans.replay import Replay, replay
+from capwise.plans.rules import Function
+from capwise.plans.spec import leaves, prepare, require_inputs
+from capwise.study.cascade_alternatives import compare, perfect_checker
+from capwise.study.cascade_figures import Figures, Tally, counted_weight
+from capwise.study.cascade_summary import ReplaySummary, summarise
+from capwise.study.economics import Assumptions, Economics, economics, with_check_costs
+
+_BASELINE_COVERAGE = 0.5  # a model run on fewer of the questions is not chosen as the baseline
+_SUSPECT_REPLIES = 30  # a check never wrong on this many correct and this many wrong replies is suspect
+
+
+@dataclass(frozen=True)
+class Cascade(ReplaySummary):
+    plan: Plan
+    description: str
+    baseline: str
+    saving: float
+    saving_low: float
+    saving_high: float
+    accuracy_difference: float
+    accuracy_difference_low: float
+    accuracy_difference_high: float
+    alone: pd.DataFrame  # each stage's arm, each model with a price, and the baseline
+    perfect_checker: Figures | None  # None without labels
+    prices: pd.DataFrame
+    economics: Economics | None
+    seed: int
+    grid: Grid = field(repr=False)
+    replay: Replay = field(repr=False)
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """A row per call made: question_id, model, max_tokens, served."""
+        return self.replay.trace(self.grid)
+
+
+def cascade(
+    log: Log | LogSource,
+    plan: Plan,
+    prices: str | Path | pd.DataFrame | None = None,
+    *,
+    weights: str | Mapping[str, float] | None = None,
+    baseline: str | Arm | None = None,
+    assumptions: Assumptions | None = None,
+    seed: int = 0,
+) -> Cascade:
+    """Replay `plan`. `assumptions` adds the economics, and its check costs to every figure.
+
+    Only the plan's models and the baseline need prices. The default baseline is the most accurate model that
+    has one, as recorded; without labels it is the plan's last model.
+    """
+    for stage in plan.stages:
+        prepare(stage.check)
+    log = log if isinstance(log, Log) else read_log(log)
+    plan = _fitted_to(log, plan)
+    given = None if baseline is None else _arm_in(log, Arm.parse(str(baseline)))
+    arms = [*plan.arms, *([given] if given else [])]
+    priced = _prices(log, [arm.model for arm in arms], prices)
+    grid = Grid(log, priced, read_weights(weights, log.domains))
+
+    free = replay(Recorded(grid), plan)
+    charged = with_check_costs(free, assumptions) if assumptions else free
+    summary = summarise(grid, charged, seed=seed)
+    models = [Arm(model) for model in priced]
+    alone = compare(grid, charged, list(dict.fromkeys([*arms, *models])), seed=seed)
+    base = given or _most_accurate(alone, models, summary.questions) or Arm(plan.stages[-1].model)
+    if str(base) not in set(alone["arm"]):
+        raise CapwiseError(f"The baseline {base} has no outcome on any question that the plan has.")
+    against = alone.set_index("arm").filter(regex="^(saving|accuracy_difference)").loc[str(base)]
+    warnings = [*summary.warnings, *_warnings(grid, free, summary, base, assumptions), *log.warnings]
+    return Cascade(
+        **vars(summary) | {"warnings": tuple(warnings)},
+        plan=plan,
+        description=plan.describe(),
+        baseline=str(base),
+        **{str(name): value for name, value in against.items()},
+        alone=alone,
+        perfect_checker=_perfect(grid, free, seed) if log.labelled else None,
+        prices=pd.DataFrame([{"model": model, **asdict(price)} for model, price in priced.items()]),
+        economics=economics(grid, free, base, assumptions, seed=seed) if assumptions else None,
+        seed=seed,
+        grid=grid,
+        replay=charged,
+    )
+
+
+def _arm_in(log: Log, arm: Arm) -> Arm:
+    """A name such as claude-3-opus@20240229 is a model, not a cap, if the log says so."""
+    arm = Arm(str(arm)) if str(arm) in log.models else arm
+    log.require_model(arm.model)
+    return arm
+
+
+def _fitted_to(log: Log, plan: Plan) -> Plan:
+    stages = []
+    for stage in plan.stages:
+        arm = _arm_in(log, stage.arm)
+        require_inputs(stage.check, log)
+        if arm.cap is not None:
+            rows = log.table.loc[log.table["model"] == arm.model, ["output_tokens", "cap"]]
+            if rows["output_tokens"].isna().all() and not (rows["cap"] <= arm.cap).any():
+                raise CapwiseError(
+                    f"{arm} cannot be derived, since the log has no output tokens for {arm.model}: "
+                    "leave out the cap to take its replies as recorded."
+                )
+        stages.append(replace(stage, model=arm.model, max_tokens=arm.cap))
+    return Plan(tuple(stages))
+
+
+def _prices(log: Log, needed: list[str], source: str | Path | pd.DataFrame | None) -> dict[str, Price]:
+    with suppress(CapwiseError):
+        return find_prices(dict.fromkeys([*needed, *log.models]), source, log)
+    prices = find_prices(dict.fromkeys(needed), source, log)
+    for model in (model for model in log.models if model not in prices):
+        with suppress(CapwiseError):
+            prices |= find_prices([model], source, log)
+    return prices
+
+
+def _most_accurate(alone: pd.DataFrame, models: list[Arm], questions: int) -> Arm | None:
+    """By paired difference from the cascade, since models may have been run on different questions."""
+    named = {str(arm): arm for arm in models}
+    rows = alone[alone["arm"].isin(named) & (alone["questions"] >= _BASELINE_COVERAGE * questions)]
+    rows = rows.dropna(subset="accuracy_difference").round({"accuracy_difference": 12})
+    return named[rows.sort_values(["accuracy_difference", "cost_usd"])["arm"].iloc[0]] if len(rows) else None
+
+
+def _perfect(grid: Grid, result: Replay, seed: int) -> Figures:
+    known = np.flatnonzero(result.known)
+    tally = Tally(grid, perfect_checker(grid, result), seed)
+    return Figures(**tally.figures(known, counted_weight(grid, result)[known]))
+
+
+def _warnings(
+    grid: Grid, result: Replay, summary: ReplaySummary, baseline: Arm, assumptions: Assumptions | None
+) -> Iterator[str]:
+    stages = result.plans[0].stages
+    for stage, row in zip(stages, summary.stages.to_dict("records"), strict=True):
+        held = row["stage"] == 1 and isinstance(stage.check, Agrees) and len(stages) > 1
+        if row["calls"] > row["truncated"] and not row["accepted"] and not held:
+            yield f"Stage {row['stage']} accepts no reply: make sure that its check fits the replies."
+        flawless = row["catch_rate"] == 1 and row["false_rejection_rate"] == 0
+        if (
+            flawless
+            and min(row["correct"], row["wrong"]) >= _SUSPECT_REPLIES
+            and any(isinstance(leaf, Expression | Function) for leaf in leaves(stage.check))
+        ):
+            yield f"The check at stage {row['stage']} is never wrong: does it read a copy of the label?"
+    for (first, one), (second, other) in combinations(enumerate(stages), 2):
+        both = result.finished[first] & result.finished[second]
+        if both.any() and (grid.cells(one.arm).row == grid.cells(other.arm).row)[both].all():
+            yield (
+                f"Stages {first + 1} and {second + 1} replay the same recorded reply of {one.model}, so they "
+                "always agree. To replay a second sample, record it under another model name."
+            )
+    for arm in dict.fromkeys([*(stage.arm for stage in stages), baseline]):
+        ceiling = grid.ceiling(arm.model)
+        if arm.cap and ceiling and arm.cap > ceiling and grid.cells(arm).unknown[result.known].any():
+            yield f"{arm} is above {ceiling:,}, the largest cap that this model was run at."
+    stated = assumptions and (assumptions.check_cost_usd or assumptions.check_latency_s)
+    if stated and all(isinstance(stage.check, Finished) for stage in stages):
+        yield "`finished` is free and instant: the check's stated cost applies only to the imagined checker."
+    if unpriced := [model for model in grid.log.models if model not in (grid.prices or ())]:
+        yield f"Not compared, for lack of a price: {some(unpriced)}."
