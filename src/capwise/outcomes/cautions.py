@@ -46,9 +46,7 @@ def _models(table: pd.DataFrame) -> Iterator[str]:
         ].drop_duplicates()
         names = names.dropna(subset="served_model").astype("str").bfill(axis="columns")
         pairs = set(zip(names.iloc[:, 0], names["served_model"], strict=True))
-        if swaps := sorted(
-            f"{served} for {asked}" for asked, served in pairs if not same_model(asked, served)
-        ):
+        if swaps := sorted(f"{got} for {asked}" for asked, got in pairs if not same_model(asked, got)):
             yield f"The served model differs from the one asked for: {some(swaps)}."
     for name in ("temperature", "thinking", "prompt_hash"):
         if name in table:
@@ -73,9 +71,9 @@ def _rows(table: pd.DataFrame) -> Iterator[str]:
             table["truncated"] & (table["correct"] > 0)
         ),
         "No finish reason in {}: only tokens can show a truncation there.": reason.isna()
-        & (called & reason.notna()).any(),
+        & bool((called & reason.notna()).any()),
         "No output tokens and no reply text in {}: length and cost are unknown there.": (
-            called & tokens.isna() & tokens.notna().any()
+            called & tokens.isna() & bool(tokens.notna().any())
         ),
         "Tokens are estimated in {}, and so are the costs and derived caps.": table["tokens_estimated"],
     }

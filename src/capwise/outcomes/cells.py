@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from capwise.errors import CapwiseError
@@ -32,20 +34,17 @@ def texts(sheet: pd.DataFrame, name: str) -> pd.Series:
 
 def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Series:
     """Text without the space around it, as a categorical with sorted categories. Blank is missing."""
-    values = (
-        sheet[name] if name in sheet else pd.Series(pd.Categorical.from_codes(np.full(len(sheet), -1), []))
-    )
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        codes, distinct = pd.factorize(_as_texts(values) if values.dtype == object else values)
-    else:
-        codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
-    stripped = _as_texts(pd.Series(distinct)).str.strip().str.replace("\r\n", "\n")
-    recoded, categories = pd.factorize(stripped.mask(stripped == ""), sort=True)
-    codes = np.append(recoded, -1).astype(np.int32)[codes]
-    result = pd.Series(pd.Categorical.from_codes(codes, categories), index=sheet.index)
+    values = sheet[name] if name in sheet else texts(sheet, name)
+    if not isinstance(values.dtype, pd.ArrowDtype) or not pa.types.is_dictionary(values.dtype.pyarrow_dtype):
+        values = _as_texts(values)
+    encoded = pa.table({name: values}).column(0).combine_chunks().dictionary_encode()
+    clean = pc.replace_substring(pc.utf8_trim_whitespace(encoded.dictionary), "\r\n", "\n")
+    distinct = pc.unique(clean).sort()
+    distinct = distinct[1:] if len(distinct) and distinct[0].as_py() == "" else distinct
+    codes = pc.index_in(clean, distinct).take(encoded.indices).fill_null(-1).to_numpy()
     if required and (codes < 0).any():
-        raise CapwiseError(f"{where(sheet, sheet.index[codes.argmin()], name)} is empty.")
-    return result
+        raise CapwiseError(f"{where(sheet, sheet.index[int(codes.argmin())], name)} is empty.")
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(distinct.to_pandas())), index=sheet.index)
 
 
 def numbers(sheet: pd.DataFrame, name: str, *, whole: bool = False, low: float = 0.0) -> pd.Series:
@@ -98,6 +97,8 @@ def inferred(sheet: pd.DataFrame, name: str) -> pd.Series:
 def _as_texts(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.StringDtype):
         return values.astype("str")
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype == "str":
+        return values.astype("str")
     return values.astype(object).map(as_text, na_action="ignore").astype("str")
 
 
@@ -125,7 +126,7 @@ def _floats(
     words = _with_decimal_points(words, refuse, whole=whole, semicolons=sheet.attrs.get("delimiter") == ";")
     refuse(pd.to_numeric(words, errors="coerce").isna() & ~missing, f"is not {wanted}")
     # Unlike to_numeric, astype rounds exactly, so that a CSV gives the same floats as Parquet.
-    values = words.mask(missing).astype(float) / np.where(percent, 100, 1)
+    values: pd.Series = words.mask(missing).astype(float) / np.where(percent, 100, 1)
     return pd.Series(np.append(values, math.nan)[codes], index=sheet.index)
 
 
@@ -139,7 +140,7 @@ def _with_decimal_points(words: pd.Series, refuse: Any, *, whole: bool, semicolo
     if whole:
         # A count has no fraction, so "4,096" and "4.096" are thousands. Only "4.000" could be either.
         either = words.str.fullmatch(r"[1-9]\d{0,2}\.000")
-        by_point &= ~either | (semicolons or (by_point & ~either).any())
+        by_point &= ~either | bool(semicolons or (by_point & ~either).any())
         refuse(either & ~by_point, "could be thousands or a decimal: write plain digits")
         by_comma &= not says_comma
     else:

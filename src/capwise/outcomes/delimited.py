@@ -49,7 +49,7 @@ def read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 
 def _find_header(head: list[str], expected: Collection[str]) -> tuple[str, int]:
-    """The delimiter and the row that name the most expected columns, or else the first row of several cells."""
+    """The delimiter and row that name the most expected columns, or else the first row of several cells."""
     candidates = []
     for delimiter in _DELIMITERS:
         for number, row in enumerate(csv.reader(head, delimiter=delimiter, skipinitialspace=True), 1):
@@ -87,7 +87,7 @@ def _rows(
                 row = (row + [""] * len(header))[: len(header)]
             yield number, row
     except csv.Error as error:
-        cause = f"a cell over the limit of {MAX_LINE_CHARS >> 20} MiB" if "limit" in str(error) else None
-        raise CapwiseError(
-            f"{path}, row {number + 1} has {cause or 'a quote that is not closed, or not doubled inside its cell'}."
-        ) from error
+        cause = "a quote that is not closed, or not doubled inside its cell"
+        if "limit" in str(error):
+            cause = f"a cell over the limit of {MAX_LINE_CHARS >> 20} MiB"
+        raise CapwiseError(f"{path}, row {number + 1} has {cause}.") from error

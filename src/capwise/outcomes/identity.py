@@ -19,7 +19,7 @@ def question_id(question: str) -> str:
 
 
 class Runs:
-    """Another tool's second run of one model, task and cap holds repeats of the first, though it numbers from 0."""
+    """A tool's second run of a model, task and cap repeats the first, though it too numbers from 0."""
 
     def __init__(self) -> None:
         self._starts: dict[tuple[str, ...], dict[str, int]] = {}
@@ -72,8 +72,8 @@ def _fill_ids(table: pd.DataFrame, explicit: NDArray[np.bool_]) -> pd.Series:
     if not explicit.any():
         return ids.astype("category").take(codes).reset_index(drop=True)
     given = table["question_id"].astype("str")
-    ids.iloc[codes[explicit]] = given[explicit].to_numpy()
-    return given.fillna(ids.take(codes).reset_index(drop=True)).astype("category")
+    known = given.groupby(codes).first().fillna(ids)
+    return given.fillna(known.take(codes).reset_index(drop=True)).astype("category")
 
 
 def _require_one(table: pd.DataFrame, name: str, store: Store) -> None:
@@ -116,8 +116,9 @@ def _without_duplicates(table: pd.DataFrame, shared: NDArray[np.bool_], store: S
         if differs.any():
             at = int(differs.argmax())
             raise CapwiseError(
-                f"{store.place(int(first[at]))} and {store.place(int(rows.index[at]))} have the same question_id "
-                f"({rows['question_id'].iloc[at]!r}), model, cap and repeat, but conflict in '{name}': "
+                f"{store.place(int(first[at]))} and {store.place(int(rows.index[at]))} have the same "
+                f"question_id ({rows['question_id'].iloc[at]!r}), model, cap and repeat, "
+                f"but conflict in '{name}': "
                 "number them in a 'repeat' column, or name the models apart."
             )
     keep = ~shared

@@ -21,7 +21,7 @@ BATCH_DISCOUNT = 0.5
 
 @dataclass(frozen=True)
 class Imported:
-    """`models` has a row for each model: n, the five kinds (the first three null without labels) and cost_usd."""
+    """`models` holds each model's n, five kinds (the first three null without labels) and cost_usd."""
 
     out: Path
     prices_out: Path | None

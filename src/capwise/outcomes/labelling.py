@@ -11,15 +11,16 @@ from capwise.outcomes.wording import count
 
 def grade_unlabelled(table: pd.DataFrame, store: Store) -> list[str]:
     """Grade a model's replies in a domain where it has references and no labels at all."""
-    if not {"response", "reference"} <= set(store.columns):
-        return []
     wanted = table["correct"].isna() & ~table["failed"]
-    if not wanted.any():
+    if not wanted.any() or "reference" not in store.columns:
         return []
     # A gap among labels is where another grader could not decide, and this one should not either.
     wanted &= table.groupby(["model", "domain"], observed=True)["correct"].transform("count") == 0
+    if not wanted.any():
+        return []
     responses, references = store.column("response"), store.column("reference")
-    assert responses is not None and references is not None
+    if responses is None or references is None:
+        return []
     wanted &= (references.str.strip().str.len() > 0) & recorded(table, responses)
     if not wanted.any():
         return []

@@ -139,13 +139,13 @@ class Log:
         ids = self.table["question_id"].cat.codes.to_numpy()
         extractable = np.zeros(len(self.domains), bool)
         finished = np.flatnonzero(kept & (kinds <= Kind.WRONG))
-        for domain, positions in pd.Series(finished).groupby(domains[finished]).indices.items():
+        for positions in pd.Series(finished).groupby(domains[finished]).indices.values():
             rows = finished[positions]
             right = rows[kinds[rows] == Kind.CORRECT]
             rows = right if len(right) else rows
             # Sampled by id, so that the order of rows does not matter.
             rows = rows[ids[rows] <= np.sort(ids[rows])[:_SAMPLE_ROWS][-1]]
-            extractable[domain] = self._readable(rows).mean() >= 0.5
+            extractable[domains[rows[0]]] = self._readable(rows).mean() >= 0.5
         wrong = np.flatnonzero(kept & (kinds == Kind.WRONG) & extractable[domains])
         return wrong[~self._readable(wrong)]
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ from capwise.files import plain, replacing
 
 TABLE_VERSION = 1
 _VERSION_KEY = b"capwise.table_version"
-_BATCH_ROWS = 2**17
+_BATCH_ROWS = 2**16
+_ROUND_BYTES = 128 * 2**20
 # Without these, one missing value would turn a column of whole numbers, such as ids, into floats.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
 
@@ -37,11 +39,11 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
 
 
 def read_column(file: pq.ParquetFile, name: str, *, compact: bool) -> pd.Series:
-    """With `compact`, text comes as a categorical, and its many copies are never in memory together."""
+    """With `compact`, text comes dictionary-encoded, and its many copies are never in memory together."""
     kind = file.schema_arrow.field(name).type
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if compact and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
-        return pd.Series(_read_categorical(file, name))
+        return pd.Series(pd.arrays.ArrowExtensionArray(_read_encoded(file, name)))
     column = file.read([name]).column(0).cast(kind)
     if pa.types.is_nested(kind):
         return pd.Series(column.to_pylist(), dtype=object)
@@ -49,16 +51,18 @@ def read_column(file: pq.ParquetFile, name: str, *, compact: bool) -> pd.Series:
     return values
 
 
-def _read_categorical(file: pq.ParquetFile, name: str) -> pd.Categorical:
-    seen: dict[str, int] = {}
-    codes = [np.empty(0, np.int32)]
-    for batch in file.iter_batches(_BATCH_ROWS, columns=[name]):
-        encoded = batch.column(0).cast(pa.large_string()).dictionary_encode()
-        known = [seen.setdefault(text, len(seen)) for text in encoded.dictionary.to_pylist()]
-        codes.append(np.array([*known, -1], np.int32)[encoded.indices.fill_null(-1).to_numpy()])
-    categories = pd.Index(list(seen), dtype="str")
-    seen.clear()
-    return pd.Categorical.from_codes(np.concatenate(codes), categories)
+def _read_encoded(file: pq.ParquetFile, name: str) -> pa.DictionaryArray:
+    known = pa.array([], pa.large_string())
+    codes, waiting = [pa.array([], pa.int32())], []
+    for batch in chain(file.iter_batches(_BATCH_ROWS, columns=[name]), [None]):
+        if batch is not None:
+            waiting.append(batch.column(0).cast(pa.large_string()))
+        # Each round hashes the known texts again, so it waits for as much new text.
+        if batch is None or sum(texts.nbytes for texts in waiting) >= max(known.nbytes, _ROUND_BYTES):
+            encoded = pa.chunked_array([known, *waiting]).dictionary_encode()
+            codes += [chunk.indices for chunk in encoded[len(known) :].chunks]
+            known, waiting = encoded.chunk(0).dictionary if encoded.num_chunks else known, []
+    return pa.DictionaryArray.from_arrays(pa.concat_arrays(codes), known)
 
 
 def write_parquet(frame: pd.DataFrame, path: Path) -> None:

@@ -12,8 +12,10 @@ from capwise.outcomes import cells
 from capwise.outcomes.kinds import normalise_finish_reason
 from capwise.outcomes.sheets import read_parquet_sheet
 
-LABELS = ("question_id", "question", "domain", "model", "finish_reason", "thinking", "prompt_hash")
-LABELS += ("error", "served_model", "model_id")
+LABELS = (
+    *("question_id", "question", "domain", "model", "finish_reason"),
+    *("thinking", "prompt_hash", "error", "served_model", "model_id"),
+)
 COUNTS = (
     "input_tokens",
     "output_tokens",

@@ -84,7 +84,7 @@ def read_prices(source: str | Path | pd.DataFrame) -> dict[str, Price]:
     columns["context_window"] = cells.numbers(sheet, "context_window", whole=True, low=1)
     columns["source"] = cells.labels(sheet, "source").astype("str").fillna(origin)
     prices: dict[str, Price] = {}
-    for row, model in cells.labels(sheet, "model", required=True).items():
+    for row, model in zip(sheet.index, cells.labels(sheet, "model", required=True), strict=True):
         fields = {name: values[row] for name, values in columns.items() if pd.notna(values[row])}
         for name in _RATES:
             if name not in fields:

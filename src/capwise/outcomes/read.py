@@ -23,8 +23,10 @@ from capwise.outcomes.wording import some
 
 LogSource = str | Path | Sequence[str | Path] | pd.DataFrame
 
-_NUMBERS = ("repeat", "max_tokens", "input_tokens", "output_tokens", "cached_input_tokens", "correct")
-_NUMBERS += ("latency_s", "cost_usd")
+_NUMBERS = (
+    *("repeat", "max_tokens", "input_tokens", "output_tokens", "cached_input_tokens"),
+    *("correct", "latency_s", "cost_usd"),
+)
 
 
 def read_log(source: LogSource, *, grade: bool = True, options: ReadOptions | None = None) -> Log:
@@ -49,7 +51,7 @@ def read_log(source: LogSource, *, grade: bool = True, options: ReadOptions | No
 
 
 def read_rows(source: LogSource) -> pd.DataFrame:
-    """The typed rows before any are counted or compared, for a caller to select from and give to `read_log`."""
+    """The typed rows before any are counted or compared, to select from and give to `read_log`."""
     table, store, _, _ = _gather(source, ReadOptions())
     return pd.concat([table, *(store.column(name) for name in store.columns)], axis="columns")
 

@@ -50,7 +50,7 @@ def read_sheet(source: str | Path | pd.DataFrame, expected: Collection[str] = ()
 def read_parquet_sheet(
     path: Path, only: Collection[str] | None = None, compact: Collection[str] = ()
 ) -> pd.DataFrame:
-    """Read `only` some columns; `attrs["headers"]` still lists all. `compact` ones come as categoricals."""
+    """Read `only` some columns; `attrs["headers"]` still lists all. `compact` ones are for `cells.labels`."""
     with open_parquet(path) as file:
         headers = _headers(file.schema_arrow.names, str(path))
         columns = {
@@ -86,7 +86,7 @@ def as_sheet(frame: pd.DataFrame, source: str, unit: str = "row") -> pd.DataFram
 
 
 def _headers(written: Iterable[Hashable], source: str) -> dict[str, str]:
-    """Each column's name, and its header as written. Nameless columns, such as a saved index, are left out."""
+    """Each column's name, and its header as written. Nameless ones, such as a saved index, are left out."""
     pairs = [(column_name(str(header)), str(header)) for header in written]
     pairs = [(name, header) for name, header in pairs if name and not name.startswith("_index_level_")]
     for name, count in Counter(name for name, _ in pairs).items():

@@ -42,7 +42,8 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
             & _any_in_group(table["model"].cat.codes.to_numpy(), (table["output_tokens"] > 0).to_numpy())
         )
         if unknown.any():
-            table.loc[unknown, ["failed", "finish_reason"]] = [True, "error"]
+            table["failed"] |= unknown
+            table.loc[unknown, "finish_reason"] = "error"
             rows = count(int(unknown.sum()), "row")
             warnings.append(f"No finish reason and zero usage in {rows}: counted as failed calls.")
 
@@ -60,10 +61,10 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
     table["tokens_estimated"] = estimated
 
     if (missing := table["input_tokens"].isna().to_numpy()).any():
-        codes, distinct = pd.factorize(table["question"].cat.codes[missing])
-        table.loc[missing, "input_tokens"] = _estimates(table["question"].cat.categories.take(distinct))[
-            codes
-        ]
+        codes, distinct = pd.factorize(table["question"].cat.codes.to_numpy()[missing])
+        tokens = table["input_tokens"].to_numpy(copy=True)
+        tokens[missing] = _estimates(table["question"].cat.categories.take(distinct))[codes]
+        table["input_tokens"] = tokens
         table["tokens_estimated"] |= missing & ~table["failed"]
 
     cached = table["cached_input_tokens"].fillna(0.0)

@@ -67,7 +67,7 @@ def _read(path: Path, header: Any, samples: Iterable[Any], options: ReadOptions)
     if not rows:
         raise CapwiseError(f"{path} holds no samples: run Inspect with samples logged.")
 
-    warnings = []
+    warnings: list[str] = []
     if names := list(dict.fromkeys(name for sample in scores for name in sample)):
         position, warnings = choose_score(names, options.score, path)
         for row, sample in zip(rows, scores, strict=True):

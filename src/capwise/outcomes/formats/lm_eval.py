@@ -118,7 +118,7 @@ def _messages(prompt: object) -> list[Any]:
 
 
 def _question(doc: dict[str, Any], template: object) -> str:
-    """The document's fields that the task shows the model, without the examples and chat template around them."""
+    """The document's fields that the task shows, without the examples and chat template around them."""
     template = template if isinstance(template, str) else ""
     code = " ".join(re.findall(r"\{[{%][^{}]*[}%]\}|\[['\"]\w+['\"]\]", template))
     names = [name for name in dict.fromkeys([template, *re.findall(r"\w+", code)]) if name in doc]

@@ -1,4 +1,4 @@
-"""RouterBench: `prompt`, `eval_name`, and for each model a score, `MODEL|model_response` and `MODEL|total_cost`."""
+"""RouterBench: `prompt`, and for each model a score, `MODEL|model_response` and `MODEL|total_cost`."""
 
 import ast
 import warnings

@@ -33,7 +33,7 @@ def read(source: Path | pd.DataFrame, options: ReadOptions) -> Loaded:
 
 
 def mapped(sheet: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
-    """The sheet with the user's columns under the table's names. Raises NotALogError if it holds no outcomes."""
+    """The sheet with the user's columns under the table's names, if it holds outcomes."""
     found = {name: _column(sheet, theirs) for name, theirs in options.columns.items()}
     # A label left under its old name would be open to checks.
     moved = [name for name in map(column_name, options.columns.values()) if name not in (*CORE, *TEXTS)]
@@ -62,6 +62,5 @@ def _column(sheet: pd.DataFrame, theirs: str) -> pd.Series:
         values = [dig(cell, *keys) for cell in sheet[column_name(top)]]
         if any(value is not None for value in values):
             return pd.Series(values, index=sheet.index, dtype=object)
-    raise NotALogError(
-        f"{sheet.attrs['source']} has no column {theirs!r} for --column (it has: {some(sheet.attrs['headers'].values(), 20)})."
-    )
+    present = some(sheet.attrs["headers"].values(), 20)
+    raise NotALogError(f"{sheet.attrs['source']} has no column {theirs!r} for --column (it has: {present}).")

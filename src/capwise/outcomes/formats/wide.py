@@ -11,7 +11,7 @@ from capwise.outcomes.sheets import as_sheet
 def lengthen(
     sheet: pd.DataFrame, shared: pd.DataFrame, models: Mapping[str, Mapping[str, pd.Series]]
 ) -> pd.DataFrame:
-    """A row for each question and model. `models` holds the other columns that go with each column of scores."""
+    """A row for each question and model. `models` holds the columns that go with each one of scores."""
     blocks = []
     for name, columns in models.items():
         block = shared.assign(
