@@ -39,6 +39,12 @@ class Cells:
     latency_s: Floats  # a derived cut takes its share of the recorded time
 
 
+def _own_ceiling(uncapped: pd.DataFrame) -> float:
+    """The ceiling that held a model's rows without `max_tokens`, or infinity if only a few were cut early."""
+    caps = uncapped["cap"] if uncapped["truncated"].all() else uncapped.loc[~uncapped["truncated"], "cap"]
+    return float(caps.max()) if caps.notna().mean() > 0.5 else np.inf
+
+
 class Grid:
     """Trials by arms. A trial is a question, or one repeat of it; a question's trials share its weight."""
 
@@ -51,7 +57,8 @@ class Grid:
         self.log, self.prices, self.weights = log, prices, weights
         table = log.table
         self._row_question = table["question_id"].cat.codes.to_numpy()
-        self._row_cap = table["cap"].fillna(np.inf).to_numpy(float)
+        # The cap asked for: a reply that a provider cut early still belongs with its run's other repeats.
+        self._row_cap = table["max_tokens"].fillna(np.inf).to_numpy(float, copy=True)
         usable = ~table["failed"].to_numpy(bool)
         if log.labelled:
             usable &= table["correct"].notna().to_numpy() | table["truncated"].to_numpy(bool)
@@ -61,6 +68,8 @@ class Grid:
         most = repeats.copy()
         for code, model in enumerate(table["model"].cat.categories):
             rows = np.flatnonzero(usable & (model_of_row == code))
+            uncapped = rows[np.isinf(self._row_cap[rows])]
+            self._row_cap[uncapped] = _own_ceiling(table[["cap", "truncated"]].iloc[uncapped])
             keys = table["repeat"].to_numpy()[rows], -self._row_cap[rows], self._row_question[rows]
             self._rows[model] = rows = rows[np.lexsort(keys)]
             starts, counts = self._runs(rows)
@@ -108,9 +117,8 @@ class Grid:
         rows = self._rows[model]
         caps = self._row_cap[rows]
         longest = self.log.table["output_tokens"].iloc[rows[np.isinf(caps)]].max()
-        inferred = self.log.table["max_tokens"].isna().to_numpy()[rows] & np.isfinite(caps)
         known = list(np.unique(caps[np.isfinite(caps)]))
-        if pd.notna(longest) and not inferred.any():
+        if pd.notna(longest):
             known.append(2 ** math.ceil(math.log2(max(longest, SMALLEST_CAP))))
         return int(max(known)) if known else None
 
@@ -167,17 +175,19 @@ class Grid:
 
         cap = np.inf if arm.cap is None else arm.cap
         length, was_cut, run_cap = column("output_tokens"), column("truncated"), self._row_cap[row]
-        derived = (run_cap != cap) & (arm.cap is not None)
         cut_here = (length > cap) & (column("max_tokens") != cap)
+        derived = ((run_cap != cap) & (arm.cap is not None)) | cut_here
+        cut_at = np.where(np.isnan(column("cap")), length, column("cap"))
         truncated = was_cut | cut_here
         output_tokens = np.where(cut_here, cap, length)
         cost_usd = np.full(len(row), np.nan)
         if self.prices is not None:
             if arm.model not in self.prices:
                 raise CapwiseError(f"There is no price for {arm.model}: add it to the --prices file.")
-            # A reply of unknown length is not free: it is billed at the arm's mean.
+            # A reply of unknown length is not free: it is billed for the cap that cut it, or the arm's mean.
             counted = output_tokens[(row >= 0) & ~np.isnan(output_tokens)]
-            billed = np.nan_to_num(output_tokens, nan=counted.mean() if len(counted) else 0.0)
+            billed = np.where(np.isnan(length) & was_cut, np.minimum(cut_at, cap), output_tokens)
+            billed = np.nan_to_num(billed, nan=counted.mean() if len(counted) else 0.0)
             tokens = column("input_tokens"), billed, column("cached_input_tokens")
             cost_usd = np.asarray(self.prices[arm.model].cost_usd(*tokens), float)
         return Cells(
@@ -185,7 +195,7 @@ class Grid:
             present=(row >= 0) & ~(derived & (cap < run_cap) & np.isnan(length) & ~was_cut),
             derived=derived,
             truncated=truncated,
-            unknown=derived & was_cut & ~cut_here & (cap > np.where(np.isinf(run_cap), length, run_cap)),
+            unknown=derived & was_cut & ~cut_here & ~(cap <= cut_at),
             score=np.where(truncated, 0.0, column("correct")),
             output_tokens=output_tokens,
             cost_usd=cost_usd,

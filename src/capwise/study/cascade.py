@@ -121,8 +121,9 @@ def _fitted_to(log: Log, plan: Plan) -> Plan:
         arm = _arm_in(log, stage.arm)
         require_inputs(stage.check, log)
         if arm.cap is not None:
-            rows = log.table.loc[log.table["model"] == arm.model, ["output_tokens", "cap"]]
-            if rows["output_tokens"].isna().all() and not (rows["cap"] <= arm.cap).any():
+            rows = log.table.loc[log.table["model"] == arm.model, ["output_tokens", "max_tokens"]]
+            as_run = (rows["max_tokens"] == arm.cap).any() or (rows["max_tokens"] <= arm.cap).all()
+            if rows["output_tokens"].isna().all() and not as_run:
                 raise CapwiseError(
                     f"{arm} cannot be derived, since the log has no output tokens for {arm.model}: "
                     "leave out the cap to take its replies as recorded."

@@ -1,0 +1,150 @@
+"""Random ragged logs and plans, and a plain loop that replays them one question at a time."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from hypothesis import strategies as st
+
+from capwise.outcomes.grid import Grid
+from capwise.outcomes.prices import Price
+from capwise.outcomes.read import read_log
+from capwise.plans.check import Reply, Verdict, judge
+from capwise.plans.plan import Plan, Stage
+from capwise.plans.spec import parse_check
+
+PRICES = {"a": Price(1, 2), "b": Price(3, 10, 0.5, usd_per_call=0.001), "c": Price(0, 0)}
+_CAPS = (20, 40, 80)
+_RESPONSES = ("Answer: 1", "Answer: $1.00", "Answer: 2", "It depends.", "it depends", "", "<think>open")
+_CHECKS = (
+    *("finished", "answer", "agrees", "no-loop", "regex:depends", "range:2..", "choice:1,3"),
+    *("expr:number < 2", "expr:confidence > 0.5", "expr:output_tokens < 15 or agrees"),
+    *("all(answer, any(agrees, expr:confidence > 0.3))", "any(expr:number > 1, regex:^It)"),
+)
+
+stages = st.builds(
+    Stage,
+    st.sampled_from(list(PRICES)),
+    st.sampled_from([None, 10, 20, 30, 40, 80, 200]),
+    st.sampled_from([parse_check(flag) for flag in _CHECKS]),
+)
+plans = st.lists(stages, min_size=1, max_size=4).map(lambda some: Plan(tuple(some)))
+
+
+def ragged_rows(seed, questions=14):
+    """Repeats, missing and failed calls, caps that differ by row, early cuts, tool calls, partial credit."""
+    random = np.random.default_rng(seed)
+    rows = []
+    for number in range(questions):
+        for model in PRICES:
+            whole = number == 0  # every model gets one ordinary reply
+            for cap in random.choice(
+                _CAPS, 1 if whole else random.choice(3, p=[0.1, 0.6, 0.3]), replace=False
+            ):
+                for repeat in range(random.choice([1, 1, 1, 2, 3])):
+                    reason = random.choice(
+                        ["stop", "length", "error", "tool_calls"], p=[0.7, 0.15, 0.1, 0.05]
+                    )
+                    reason = "stop" if whole else reason
+                    cut_at = cap if random.random() < 0.7 else cap // 4
+                    rows.append(
+                        {
+                            "question_id": f"q{number:02}",
+                            "question": f"Question {number}?",
+                            "domain": f"d{number % 2}",
+                            "model": model,
+                            "max_tokens": int(cap),
+                            "repeat": repeat,
+                            "finish_reason": str(reason),
+                            "input_tokens": int(random.integers(10, 50)),
+                            "cached_input_tokens": int(random.integers(10)),
+                            "output_tokens": int(cut_at if reason == "length" else random.integers(1, cap)),
+                            "latency_s": random.random(),
+                            "response": _RESPONSES[0 if whole else random.integers(len(_RESPONSES))],
+                            "correct": random.choice([0, 0, 1, 1, 0.25, 0.75]),
+                            "confidence": random.random() if whole or random.random() < 0.9 else None,
+                        }
+                    )
+    return rows
+
+
+def grid_of(rows, weights=None):
+    return Grid(read_log(pd.DataFrame(rows).sample(frac=1, random_state=0)), PRICES, weights)
+
+
+@dataclass
+class Call:
+    finished: bool
+    truncated: bool
+    derived: bool
+    unknown: bool
+    score: float
+    cost_usd: float
+    latency_s: float
+    verdict: Verdict
+
+
+def _recorded(rows, question_id, stage, repeat):
+    own = [
+        row
+        for row in rows
+        if (row["question_id"], row["model"]) == (question_id, stage.model)
+        and row["finish_reason"] != "error"
+    ]
+    if not own:
+        return None
+    caps = {row["max_tokens"] for row in own}
+    run = [
+        row
+        for row in own
+        if row["max_tokens"] == (stage.max_tokens if stage.max_tokens in caps else max(caps))
+    ]
+    return run[repeat % len(run)]
+
+
+def plain_replay(rows, plan, question_id, repeat):
+    """The calls made for one question, straight from the counting rules. None if a stage has no outcome."""
+    recorded = [_recorded(rows, question_id, stage, repeat) for stage in plan.stages]
+    if None in recorded:
+        return None
+    calls, earlier = [], []
+    for stage, row in zip(plan.stages, recorded, strict=True):
+        cap, length, was_cut = (
+            stage.max_tokens or math.inf,
+            row["output_tokens"],
+            row["finish_reason"] == "length",
+        )
+        tokens, truncated = min(length, cap), was_cut or length > cap
+        derived = stage.max_tokens not in (None, row["max_tokens"])
+        reply = Reply.from_text(
+            stage.model,
+            row["response"],
+            truncated=truncated,
+            output_tokens=tokens,
+            tool_call=row["finish_reason"] == "tool_calls",
+            columns={"confidence": row["confidence"]},
+        )
+        verdict, _ = judge(stage.check, row["question"], reply, earlier)
+        calls.append(
+            Call(
+                finished=reply.finished,
+                truncated=truncated,
+                derived=derived,
+                unknown=derived and was_cut and cap > length,
+                score=0 if truncated else row["correct"],
+                cost_usd=PRICES[stage.model].cost_usd(
+                    row["input_tokens"], tokens, row["cached_input_tokens"]
+                ),
+                latency_s=row["latency_s"] * tokens / length,
+                verdict=verdict,
+            )
+        )
+        if verdict is Verdict.ACCEPTED:
+            break
+        earlier.append(reply)
+    return calls
+
+
+def served_score(calls):
+    return next((call.score for call in reversed(calls) if call.finished), 0)
