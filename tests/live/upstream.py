@@ -60,7 +60,7 @@ def capped(request, text):
 
 
 class Upstream:
-    """Answers from `script` while it lasts, then with `respond(request)`. `requests` holds all it was sent."""
+    """Answers from `script` while it lasts, then with `respond(request)`. `requests` holds what it got."""
 
     def __init__(self):
         self.script = deque()

@@ -3,7 +3,9 @@
 import json
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Sequence
+from fractions import Fraction
 
 from capwise.answers.numbers import find_numbers, parse_number
 
@@ -16,12 +18,24 @@ _JSON_KEY = re.compile(r'"(?:[aA]nswer|final_answer)"\s*:\s*')
 _JSON_START = re.compile(r"[{\[]")
 _FENCE = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*?)```", re.DOTALL)
 _BRACE = re.compile(r"\\.|[{}]")
-_PHRASE = re.compile(r"answer(?:[*_ ]{0,4}[:\uff1a]|[*_]{0,2} is\b(?! not\b)[*_]{0,2}:?)")
+_PHRASE = re.compile(
+    r"answer(?:[*_ ]{0,4}[:\uff1a]|(?<=final answer)[*_ \r]{0,4}(?=\n)|[*_]{0,2} is\b(?! not\b)[*_]{0,2}:?)"
+)
 _HASHES = re.compile(r"####(?<!#####)(?!#)[ \t]*(?=\S)")
 _STATEMENT_END = re.compile(r"[.!?](?<!\b[A-Z]\.)(?<![DMS][rt]\.)[*_]*\s|[.!?]$|\u3002")
 _ASIDE = re.compile(r"[,;] (?=[a-z]{2})| (?:because|since) ")
 _OPTION = re.compile(
     r"(?:[oO]ption |[cC]hoice )?[*$]*(?:\(([A-Z])\)(?![-+*/^(])|([A-Z])[*$]*[.):](?=[\s*]|$))"
+)
+_ANOTHER_OPTION = re.compile(r"[*$ ]*(?:,|or|and|/) *\(?[A-Z]\b")
+_DIGIT = re.compile(r"\d")
+_REMARK = re.compile(r"(?<=\w) \(|[,;] (?=[a-z]{2})| (?:because|since) ")
+_LEADING_NUMBER = re.compile(
+    r"\W{0,9}(?:(?i:about|approximately|approx|exactly|usd)\W{1,9})?(?:\d|[dt]?frac)"
+)
+_UNFINISHED = re.compile(
+    r"[\d)}] ?(?:\^(?!\{?\\circ)|\\pi\b|\u03c0)|\\sqrt|\u221a"
+    r"|\d (?:or|[-+*/\u00d7]|\\times|\\cdot) \W?\d|\d[+*]\d"
 )
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
 _LATEX_SPACE = re.compile(r"\\(?:left|right|[,;!])(?![a-z])")
@@ -46,16 +60,16 @@ def extract_answer(text: str) -> str | None:
     In order of precedence: a JSON `answer` field, `<answer>` tags, `\boxed{}`, an "Answer:", "answer is" or
     `####` line, a reply that is only a number or an option's letter. Among equals the last one wins.
     """
-    tail = visible(text)[-TAIL_CHARS:]
-    for find in (_json_field, _tagged, _boxed, _stated, _bare):
-        if answer := find(tail):
-            return answer
-    return None
+    text = visible(text)
+    tail = text[-TAIL_CHARS:]
+    return _json_field(text) or _tagged(tail) or _boxed(tail) or _stated(tail) or _bare(tail) or None
 
 
 def canonical(answer: str) -> str:
     """Equal results mean the same answer: "$20.00" and "20", "(B)" and "b". Units are kept."""
-    text = _unwrap(unicodedata.normalize("NFC", answer))
+    text = _unwrap(unicodedata.normalize("NFC", answer)).replace("\\%", "%")
+    if len(text) > 2 and text[0] in "'\"" and text.find(text[0], 1) == len(text) - 1:
+        text = text[1:-1]
     if (number := parse_number(text)) is not None:
         return str(number)
     if len(text) == 3 and text[0] + text[2] in ("()", "[]") and text[1].isalpha():
@@ -73,14 +87,34 @@ def normalise_text(text: str) -> str:
 
 
 def read_number(text: str) -> float | None:
-    """The first number of the stated answer (after its last "="), or else the last number in the text."""
+    value = read_exact_number(text)
+    return None if value is None else float(value)
+
+
+def read_exact_number(text: str) -> Fraction | None:
+    """The number in the stated answer, or else the last number in the text.
+
+    A stated answer gives the number that opens it ("18 eggs in 2 days") or follows its last "=", and a
+    sentence gives its last. A hedge ("5 or 6") or an expression still to work out (2^{10}) gives None.
+    """
+    tail = visible(text)[-TAIL_CHARS:]
     answer = extract_answer(text)
-    if answer is not None and (numbers := find_numbers(answer.rpartition("=")[2])):
-        return float(numbers[0])
-    if answer is not None and not _stated(visible(text)[-TAIL_CHARS:]):
-        return None  # the reply marked an answer, and that is no number
-    numbers = find_numbers(visible(text)[-TAIL_CHARS:])
-    return float(numbers[-1]) if numbers else None
+    said = tail
+    if answer is not None:
+        said = _REMARK.split(answer, maxsplit=1)[0]
+        said = (said if _DIGIT.search(said) else answer).rpartition("=")[2]
+        leads = _LEADING_NUMBER.match(said)
+        if _UNFINISHED.search(said):
+            return None
+        if leads and (numbers := find_numbers(said)):
+            return numbers[0]
+        # "Answer:" may only announce the working, which the number then ends.
+        if answer == _stated(tail) and (
+            not _DIGIT.search(said) or tail.lstrip("*# ")[:6].lower() == "answer"
+        ):
+            said = tail
+    numbers = find_numbers(said)
+    return numbers[-1] if numbers else None
 
 
 def read_choice(text: str, options: Sequence[str]) -> str | None:
@@ -90,8 +124,8 @@ def read_choice(text: str, options: Sequence[str]) -> str | None:
     said = visible(text)[-TAIL_CHARS:] if answer is None else answer
     if canonical(said) in by_form:
         return by_form[canonical(said)]
-    if (lead := _OPTION.match(said)) and "\n" not in said:
-        return by_form.get((lead[1] or lead[2]).casefold())
+    if "\n" not in said and (lead := _leading_option(said)):
+        return by_form.get(lead.casefold())
     for part in (said, said.rpartition("\n")[2]):
         named = [option for option in options if _names(part, option)]
         if len(named) == 1:
@@ -113,8 +147,8 @@ def read_json(text: str) -> object | None:
         if not (start := _JSON_START.search(text, position)):
             break
         try:
-            value, _ = _JSON.raw_decode(text, start.start())
-            return value
+            found: tuple[object, int] = _JSON.raw_decode(text, start.start())
+            return found[0]
         except json.JSONDecodeError as error:
             if text[start.end() :].lstrip()[:1] in ('"', "{", "["):
                 break  # broken or cut-off JSON: a value nested in it is not the reply's value
@@ -126,10 +160,10 @@ def read_json(text: str) -> object | None:
 
 def _json_field(text: str) -> str | None:
     """Read from the key onwards, so that malformed JSON before it does no harm."""
-    keys = list(_JSON_KEY.finditer(text)) if 'nswer"' in text else []
+    keys = deque(_JSON_KEY.finditer(text), maxlen=1) if 'nswer"' in text else None
     if not keys:
         return None
-    start = keys[-1].end()
+    start = keys[0].end()
     try:
         value, end = _JSON.raw_decode(text, start)
     except (ValueError, RecursionError):
@@ -139,7 +173,7 @@ def _json_field(text: str) -> str | None:
         line = text[start:].partition("\n")[0].strip()
         if line.startswith('"'):
             return line[1:].rpartition('"')[0].strip()
-        return line.rstrip(",} ")
+        return line.rstrip(",} ")[:TAIL_CHARS]
     if not isinstance(value, str):
         return None if value is None else text[start:end]
     # JSON reads the start of an unescaped \frac, \boxed or \text as a control character.
@@ -185,13 +219,19 @@ def _stated(text: str) -> str | None:
     if rest.startswith(("* ", "** ", "*\n", "**\n")):  # the end of a bold "**Answer:**"
         rest = rest.lstrip("*")
     line = rest.lstrip().removeprefix("\\[\n").removeprefix("$$\n").partition("\n")[0].strip()
-    if option := _OPTION.match(line):
-        others = re.match(r"[*$ ]*(?:,|or|and|/) *\(?[A-Z]\b", line[option.end() :])
-        if not others and not re.match(r"[A-Z]\. [A-Z]\.", line):  # neither a hedge nor initials
-            return option[1] or option[2]
+    if option := _leading_option(line):
+        return option
     line = _STATEMENT_END.split(line, maxsplit=1)[0]
     head = _unwrap(_ASIDE.split(line, maxsplit=1)[0].replace("**", ""))
     return head if _is_bare(head) else _unwrap(line.replace("**", ""))
+
+
+def _leading_option(line: str) -> str | None:
+    """The B of "B. 4" or "(B) four", unless it opens a hedge or a person's initials."""
+    option = _OPTION.match(line)
+    if not option or _ANOTHER_OPTION.match(line, option.end()) or re.match(r"[A-Z]\. [A-Z]\.", line):
+        return None
+    return option[1] or option[2]
 
 
 def _bare(text: str) -> str | None:

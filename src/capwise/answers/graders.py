@@ -11,7 +11,7 @@ from capwise.answers.extract import (
     extract_answer,
     normalise_text,
     read_choice,
-    read_number,
+    read_exact_number,
     visible,
 )
 from capwise.answers.numbers import find_numbers, parse_number
@@ -26,13 +26,13 @@ class Grade:
     note: str | None = None
 
 
-_CALCULATION = re.compile(r"\^|\\sqrt|\\pi\b|[\u221a\u03c0]")
+_PERCENT_OR_DEGREES = re.compile(r"(?:%|\u00b0|\^\{?\\circ\}?)$")
 
 
 def auto(response: str, reference: str) -> Grade:
     """`number` for a reference that is a number, `choice` for a letter, and otherwise `exact`."""
     expected = canonical(expected_answer(reference))
-    if parse_number(expected.removesuffix("%")) is not None:
+    if parse_number(_PERCENT_OR_DEGREES.sub("", expected)) is not None:
         return number(response, reference)
     if len(expected) == 1 and expected in string.ascii_lowercase:
         return choice(response, reference)
@@ -40,7 +40,7 @@ def auto(response: str, reference: str) -> Grade:
 
 
 def number(response: str, reference: str) -> Grade:
-    """Equal to one part in a billion. A reference of several numbers needs them all, in any order."""
+    """Equal, or within a billionth if not whole. A reference of several numbers needs them all."""
     expected = find_numbers(expected_answer(reference))
     if not expected:
         return Grade(None, note="the reference is not a number")
@@ -52,12 +52,12 @@ def number(response: str, reference: str) -> Grade:
             else find_numbers(visible(response)[-TAIL_CHARS:])[-len(expected) :]
         )
         return Grade(float(sorted(found) == sorted(expected)), stated or ", ".join(map(str, found)) or None)
-    value = read_number(response)
-    if value is None or (stated and _CALCULATION.search(stated.rpartition("=")[2].partition(" ")[0])):
-        return Grade(0.0, stated)  # 2^{10} is not 2
-    target = float(expected[0])
-    whole = value.is_integer() and target.is_integer()
-    return Grade(float(value == target if whole else math.isclose(value, target)), f"{value:.15g}")
+    value, target = read_exact_number(response), expected[0]
+    if value is None:
+        return Grade(0.0, stated)
+    if value.denominator == target.denominator == 1:
+        return Grade(float(value == target), str(value))
+    return Grade(float(math.isclose(value, target)), f"{float(value):.15g}")
 
 
 def choice(response: str, reference: str) -> Grade:

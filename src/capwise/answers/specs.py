@@ -20,7 +20,7 @@ from capwise.errors import CapwiseError
 Row = Mapping[str, Any]
 
 _NAMES = "auto, number, choice, exact, contains, math, json:FIELD, regex:PATTERN, judge or file.py:function"
-_INLINE_MATHS = re.compile(r"\$\$?([^$]+)\$|\\[(\[](.{1,500}?)\\[)\]]", re.DOTALL)
+_INLINE_MATHS = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\[(\[](.{1,500}?)\\[)\]]", re.DOTALL)
 _verifier = cache(MathVerifier)
 
 

@@ -13,13 +13,11 @@ from capwise.errors import CapwiseError
 from capwise.files import plain, replacing
 from capwise.live.calls import Call
 from capwise.live.job import Job, settings_row
+from capwise.outcomes.formats.openai_batch import MANIFEST, MANIFEST_VERSION
 
 # The API takes one model in a file, and at most this much.
 MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000
-
-MANIFEST = "manifest.jsonl"
-_MANIFEST_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def write_batch(job: Job, folder: Path) -> BatchFiles:
         manifest = job.with_questions([{"custom_id": call.key, **settings_row(call)} for call in calls])
         with (scratch / MANIFEST).open("w", encoding="utf-8") as stream:
             for row in plain(manifest.dropna(axis="columns", how="all")):
-                print(json.dumps({"capwise_manifest": _MANIFEST_VERSION, **row}, default=str), file=stream)
+                print(json.dumps({"capwise_manifest": MANIFEST_VERSION, **row}, default=str), file=stream)
     return BatchFiles(folder, len(calls), pd.DataFrame(files), job.questions.warnings)
 
 

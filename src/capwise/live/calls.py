@@ -152,7 +152,7 @@ class Caller:
                 settled.notify_all()
             if reply.fault not in retried or attempt == call.model.max_retries or self.stop:
                 return
-            await asyncio.sleep(min(reply.retry_after_s or 0.5 * 2**attempt, _MAX_WAIT_S))
+            await asyncio.sleep(min(_MAX_WAIT_S, reply.retry_after_s or 0.5 * 2**attempt))
 
     def _reserve(self, call: Call) -> bool:
         """True when the wait is over: the call may start, or never can."""

@@ -1,4 +1,4 @@
-"""Chat requests: what a model is sent, and what in a conversation is the question."""
+"""Chat requests: what a model is sent, and how many tokens that is."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capwise.live.config import CAP_FIELDS, ModelConfig
+from capwise.outcomes.messages import content_text
 from capwise.outcomes.tokens import estimate_tokens
 
 Message = Mapping[str, Any]
@@ -37,19 +38,6 @@ def build_request(model: ModelConfig, chat: Mapping[str, Any], cap: int | None) 
     if cap is not None:
         body[model.cap_field or "max_tokens"] = cap
     return body
-
-
-def content_text(content: object) -> str:
-    """The text of a message's content, whether that is a string or a list of parts."""
-    if isinstance(content, list):
-        texts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        return "\n".join(text for text in texts if isinstance(text, str))
-    return content if isinstance(content, str) else ""
-
-
-def question_text(messages: Sequence[Message]) -> str:
-    """The last user message: all that a policy reads."""
-    return next((content_text(m.get("content")) for m in reversed(messages) if m.get("role") == "user"), "")
 
 
 def estimate_input_tokens(body: Mapping[str, Any]) -> int:

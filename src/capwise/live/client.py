@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,6 @@ from capwise.live.replies import (
     Fault,
     Reply,
     error_text,
-    join_chunks,
     read_completion,
     read_refusal,
     refuses_max_tokens,
@@ -56,53 +55,23 @@ class Client:
             # The SDK's time-out is for each read, which a server that trickles spaces never trips.
             waits_s = 120 * self._sdk.max_retries
             async with asyncio.timeout(self._model.timeout_s * (self._sdk.max_retries + 1) + waits_s):
-                response: httpx2.Response = await self._post(request, cast_to=httpx2.Response)
+                response = await self._post(request)
         except _ERRORS as error:
             return self._failure(error, request, time.perf_counter() - started)
         # Waits between retries are the account's rate limit, not the model's latency.
         return read_completion(self._parse(response.text), request, response.elapsed.total_seconds())
 
-    async def stream(self, request: Mapping[str, Any]) -> AsyncIterator[dict[str, Any] | Reply]:
-        """Yield each chunk as it comes, and last the Reply that they add up to.
-
-        Closing the generator closes the connection. For the estimated spend of a stream left early, use
-        `read_completion(join_chunks(chunks), ...)`.
-        """
-        started = time.perf_counter()
-        chunks: list[dict[str, Any]] = []
-        body = {**request, "stream": True, "stream_options": {"include_usage": True}}
-        try:
-            events = await self._post(
-                body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
-            )
-            async with events:
-                async for chunk in events:
-                    if isinstance(chunk, dict):
-                        chunks.append(chunk)
-                        yield chunk
-        except _ERRORS as error:
-            reply = self._failure(error, request, time.perf_counter() - started)
-            if chunks:
-                partial = read_completion(join_chunks(chunks), request, reply.latency_s)
-                reply = replace(
-                    partial, finish_reason="error", fault=reply.fault or "broken", error=reply.error
-                )
-        else:
-            data = join_chunks(chunks) if chunks else "an empty stream"
-            reply = read_completion(data, request, time.perf_counter() - started)
-        yield reply
-
-    async def _post(self, request: Mapping[str, Any], **options: Any) -> Any:
+    async def _post(self, request: Mapping[str, Any]) -> httpx2.Response:
         """Send `max_tokens`, which every server obeys or refuses. Some silently ignore the newer name."""
         if not self._renames_cap:
             try:
-                return await self._sdk.post(_PATH, body=request, **options)
+                return await self._sdk.post(_PATH, body=request, cast_to=httpx2.Response)
             except openai.BadRequestError as error:
                 if self._model.cap_field or not refuses_max_tokens(400, error.body):
                     raise
                 self._renames_cap = True
         renamed = {"max_completion_tokens" if key == "max_tokens" else key: v for key, v in request.items()}
-        return await self._sdk.post(_PATH, body=renamed, **options)
+        return await self._sdk.post(_PATH, body=renamed, cast_to=httpx2.Response)
 
     def _failure(self, error: Exception, request: Mapping[str, Any], latency_s: float) -> Reply:
         fault: Fault

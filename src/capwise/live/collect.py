@@ -157,7 +157,13 @@ class Collection:
         # A mistyped key or address must not replace a good table with one of failures.
         written = bool(answered) and (usable or not out.exists())
         if written:
-            write_table(table, out)
+            try:
+                write_table(table, out)
+            except OSError as error:
+                cause = error.strerror or error
+                raise CapwiseError(
+                    f"Cannot write {out}: {cause}. Saved replies are still in {path}."
+                ) from error
         return Collected(
             out=out if written else None,
             journal=path,

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capwise.answers.extract import visible
-from capwise.answers.graders import Grade
+from capwise.answers.graders import Grade, contains
 from capwise.answers.specs import Grader, Row, make_grader
 from capwise.errors import CapwiseError
 from capwise.live.calls import Call, Caller, Progress
@@ -21,6 +21,7 @@ from capwise.outcomes.wording import count, some
 
 JUDGE = "judge"
 _EVERY_DOMAIN = "*"
+_NEAR_MISS_SHARE = 0.1
 
 
 class Grading:
@@ -80,6 +81,7 @@ class Grading:
         rows = _rows(table)
         grades: dict[int, Grade] = {}
         judged = {}
+        with_text = set(table["model"][table["response"].notna()])
         for position, row in enumerate(rows):
             if progress and position % 500 == 0:
                 progress("Grading", position, len(rows))
@@ -90,6 +92,8 @@ class Grading:
                 grades[position] = Grade(None)
             elif truncated[position]:
                 grades[position] = Grade(0.0)  # even if its last number happens to be the reference
+            elif row["model"] not in with_text:
+                grades[position] = Grade(None, note="the model's text was not recorded")
             elif spec != JUDGE:
                 grades[position] = _grade(self._graders[spec], row)
             elif self._judge and visible(row["response"]):
@@ -103,7 +107,7 @@ class Grading:
             for position, call in judged.items():
                 grades[position] = read_verdict(call, caller.journal.reply(call.key), rows[position])
         if not grades:
-            return table, self.warnings
+            return table, list(self.warnings)
         correct = [grades[i].score if i in grades else row.get("correct") for i, row in enumerate(rows)]
         answers = [grades[i].answer if i in grades else row.get("answer") for i, row in enumerate(rows)]
         graded = table.assign(
@@ -116,12 +120,21 @@ class Grading:
         return graded, [*self.warnings, *warnings, *self._misfits(finished)]
 
     def _misfits(self, finished: pd.DataFrame) -> list[str]:
-        """The log itself warns of a model that scores nothing anywhere."""
+        """Signs of an unfit grader. The log itself warns of a model that scores nothing anywhere."""
         warnings = []
         for model, rows in finished.groupby("model", observed=True):
             best = rows.groupby("domain", observed=True)["correct"].max()
             if best.max() > 0 and (zeros := list(best.index[best == 0])):
                 warnings.append(f"Exactly 0% correct for {model} on {some(zeros)}: the grader may not fit.")
+        strict = [domain for domain, spec in self.specs.items() if spec in ("auto", "exact")]
+        rows = finished[finished["domain"].isin(strict)]
+        unread = _rows(rows[(rows["correct"] == 0) & rows["answer"].isna()])
+        near = sum(bool(contains(row["response"], row["reference"]).score) for row in unread)
+        if near > _NEAR_MISS_SHARE * len(rows):
+            warnings.append(
+                f"The reference is inside {count(near, 'reply')} that an exact match marks wrong: "
+                "try the contains grader, or a judge."
+            )
         return warnings
 
 

@@ -17,7 +17,7 @@ from capwise.live.tally import tally
 from capwise.outcomes.kinds import PASS_SCORE
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import read_log, write_table
-from capwise.outcomes.wording import some
+from capwise.outcomes.wording import count
 
 
 @dataclass(frozen=True)
@@ -49,43 +49,32 @@ def regrade(
     max_spend_usd: float | None = None,
     progress: Progress | None = None,
 ) -> Graded:
-    """Write `log` to `out` with new labels. A domain without a grader keeps the labels it has."""
+    """Write `log` to `out` with new labels. A reply that is not graded keeps the label it has."""
     require_table_path(out)
     table = log.frame()
-    if "response" not in table:
-        raise CapwiseError("The log has no 'response' column, so there is nothing to grade.")
+    if "response" not in table or table["response"].isna().all():
+        raise CapwiseError("The log has no 'response' text, so there is nothing to grade.")
     config = config or Config()
     grading = Grading(graders, config, table, default_auto=not graders and not config.graders)
     if not grading.specs:
         raise CapwiseError(
             "The log has no 'reference' column: give a --grader that needs none, such as judge."
         )
-    has_text = (
-        (table["response"].str.len() > 0).groupby([table["model"], table["domain"]], observed=True).any()
-    )
-    if textless := sorted(
-        {model for (model, domain), any_text in has_text.items() if not any_text and domain in grading.specs}
-    ):
-        if not has_text.any():
-            raise CapwiseError("The log's 'response' column is empty, so there is nothing to grade.")
-        grading.warnings.append(f"No reply text for {some(textless)} in some domains: those labels are kept.")
-    recorded = (table["response"].str.len() > 0).groupby([table["model"], table["domain"]], observed=True)
-    recorded_rows = recorded.transform("any").to_numpy() | table["correct"].isna().to_numpy()
-
     known = known_prices(grading.models, prices)
     truncated, failed = table["truncated"].to_numpy(), table["failed"].to_numpy()
     with writing(journal_path(out)) if grading.models else nullcontext() as journal:
         caller = journal and Caller(
             journal, known, concurrency=concurrency, max_spend_usd=max_spend_usd, progress=progress
         )
-        graded, warnings = grading.apply(table, truncated, failed | ~recorded_rows, caller, progress)
-    graded["correct"] = graded["correct"].where(recorded_rows, table["correct"])
-
+        graded, warnings = grading.apply(table, truncated, failed, caller, progress)
     before, after = table["correct"], graded["correct"]
-    attempted = ~truncated & ~failed & recorded_rows & table["domain"].isin(grading.specs)
+    attempted = ~truncated & ~failed & table["domain"].isin(grading.specs)
     stop, reason = (caller.stop, caller.reason) if caller else (None, None)
     if stop is None and attempted.any() and after[attempted].isna().all():
         raise CapwiseError(f"No reply could be graded. {' '.join(warnings)}")
+    if (kept := attempted & after.isna() & before.notna()).any():
+        graded = graded.assign(correct=after.mask(kept, before))
+        warnings.append(f"Kept the earlier label of {count(int(kept.sum()), 'ungraded reply')}.")
     # Verdicts are in the journal; half of them must not replace a table's whole labels.
     if stop is None:
         write_table(graded, out)

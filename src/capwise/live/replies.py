@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from capwise.live.chat import content_text, estimate_input_tokens
+from capwise.live.chat import estimate_input_tokens
 from capwise.live.config import CAP_FIELDS
 from capwise.outcomes.kinds import normalise_finish_reason
+from capwise.outcomes.messages import content_text
 from capwise.outcomes.prices import Price
 from capwise.outcomes.tokens import estimate_tokens
 

@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from capwise.errors import CapwiseError
-from capwise.live.chat import digest, question_text
+from capwise.live.chat import digest
 from capwise.outcomes.identity import question_id
+from capwise.outcomes.messages import question_text
 from capwise.outcomes.parquet import as_text
 from capwise.outcomes.sheets import JSON_SUFFIXES, records_sheet
 from capwise.outcomes.streams import json_lines, open_text, read_json, suffix

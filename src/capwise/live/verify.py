@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr
 
 from capwise.live.calls import Call
 from capwise.live.chat import digest
@@ -53,8 +54,6 @@ def choose_checks(calls: Sequence[Call], derived_caps: Sequence[int], number: in
 
 def compare(caps: Sequence[int], replies: Sequence[Reply], graded: pd.DataFrame) -> Verification:
     """`replies` and `graded` hold three rows for each of `caps`: recorded, real and repeat."""
-    from scipy.stats import binomtest
-
     # Shapes: (cells, 3).
     labels = graded.reindex(columns=["correct"])["correct"].fillna(-1.0).to_numpy(float).reshape(-1, 3)
     cut = np.array(
@@ -84,5 +83,5 @@ def compare(caps: Sequence[int], replies: Sequence[Reply], graded: pd.DataFrame)
         else:
             real_text += recorded == at_cap
             repeat_text += recorded == again
-    p_value = float(binomtest(worse, worse + better, alternative="greater").pvalue) if worse else 1.0
+    p_value = float(bdtr(better, worse + better, 0.5)) if worse else 1.0
     return Verification(len(caps), int(real.sum()), int(repeat.sum()), real_text, repeat_text, p_value)
