@@ -1,6 +1,7 @@
 """Typed parsers for a sheet's columns. An absent column reads as all missing; an error names the cell."""
 
 import math
+import unicodedata
 from typing import Any, NoReturn
 
 import numpy as np
@@ -39,6 +40,9 @@ def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Seri
         values = _as_texts(values)
     encoded = pa.table({name: values}).column(0).combine_chunks().dictionary_encode()
     clean = pc.replace_substring(pc.utf8_trim_whitespace(encoded.dictionary), "\r\n", "\n")
+    if not pc.all(pc.string_is_ascii(clean), min_count=0).as_py():
+        # macOS stores an accent apart from its letter, which would make two domains of one.
+        clean = pa.array([unicodedata.normalize("NFC", text) for text in clean.to_pylist()], clean.type)
     distinct = pc.unique(clean).sort()
     distinct = distinct[1:] if len(distinct) and distinct[0].as_py() == "" else distinct
     codes = pc.index_in(clean, distinct).take(encoded.indices).fill_null(-1).to_numpy()
@@ -66,9 +70,7 @@ def scores(sheet: pd.DataFrame, name: str) -> pd.Series:
 def mostly_scores(sheet: pd.DataFrame, name: str) -> bool:
     """Whether a column is meant to hold scores, even if some cell in it is mistyped."""
     words = texts(sheet, name).dropna().str.strip().str.lower()
-    return (
-        not (words.isin([*_TRUTH, *_MISSING]) | words.str.fullmatch(r"0([.,]\d+)?|1([.,]0+)?")).mean() < 0.7
-    )
+    return bool((words.isin(list(_TRUTH)) | words.str.fullmatch(r"0([.,]\d+)?|1([.,]0+)?")).mean() >= 0.7)
 
 
 def flags(sheet: pd.DataFrame, name: str) -> pd.Series:
@@ -108,21 +110,22 @@ def _floats(
     if name not in sheet:
         return pd.Series(math.nan, index=sheet.index)
     if is_numeric_dtype(sheet[name]):
-        return pd.Series(sheet[name].to_numpy(float, na_value=math.nan), index=sheet.index, copy=False)
+        return pd.Series(
+            sheet[name].to_numpy(float, na_value=math.nan, copy=True), index=sheet.index, copy=False
+        )
     codes, distinct = pd.factorize(texts(sheet, name))
 
     def refuse(bad: pd.Series, problem: str) -> None:
         _refuse(sheet, name, np.append(bad.to_numpy(bool), False)[codes], problem)
 
-    words = pd.Series(distinct, dtype="str").str.strip().str.lower()
+    words = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.strip().str.lower()
     missing = words.isin(_MISSING)
     if truth:
         words = words.replace(_TRUTH)
     percent = words.str.endswith("%") & (not whole)
     words = words.mask(percent, words.str[:-1])
-    words = words.str.replace("us\\$|usd|[$\\s'\u2019\u00a0\u202f]", "", regex=True).str.replace(
-        "\u2212", "-"
-    )
+    words = words.str.replace(r"us\$|usd|\$", "", regex=True).str.strip().str.replace("\u2212", "-")
+    words = words.str.replace("[ '\u2019]([0-9]{3})", r"\1", regex=True)  # as in 4 096 and 4'096
     words = _with_decimal_points(words, refuse, whole=whole, semicolons=sheet.attrs.get("delimiter") == ";")
     refuse(pd.to_numeric(words, errors="coerce").isna() & ~missing, f"is not {wanted}")
     # Unlike to_numeric, astype rounds exactly, so that a CSV gives the same floats as Parquet.

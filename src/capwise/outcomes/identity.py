@@ -1,6 +1,7 @@
 """Which rows are the same question, which are repeats of a call, and which conflict."""
 
 import hashlib
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ _CALL = ["question_id", "model", "max_tokens"]
 
 def question_id(question: str) -> str:
     """The id of a question that came without one."""
-    return hashlib.sha256(question.strip().encode("utf-8", "replace")).hexdigest()[:16]
+    text = unicodedata.normalize("NFC", question.strip().replace("\r\n", "\n"))
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
 
 
 class Runs:
@@ -33,7 +35,7 @@ class Runs:
         return [f"Several runs of {key[0]} on one task and cap count as repeats."] if start else []
 
 
-def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, list[str]]:
+def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, Store, list[str]]:
     """Give every row an id and a repeat number, so that id, model, cap and repeat are unique."""
     warnings = []
     explicit = table["question_id"].notna().to_numpy()
@@ -55,9 +57,8 @@ def identify(table: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, list[str]
         keep = _without_duplicates(table, shared, store)
         dropped = count(int((~keep).sum()), "row")
         warnings.append(f"Left out {dropped}: exact duplicates, or failed calls that were made again.")
-        store.keep(keep)
-        table = table[keep].reset_index(drop=True)
-    return table, warnings
+        table, store = table[keep].reset_index(drop=True), store.take(keep)
+    return table, store, warnings
 
 
 def _fill_ids(table: pd.DataFrame, explicit: NDArray[np.bool_]) -> pd.Series:
@@ -104,10 +105,10 @@ def _shares_key(table: pd.DataFrame) -> NDArray[np.bool_]:
 
 def _without_duplicates(table: pd.DataFrame, shared: NDArray[np.bool_], store: Store) -> NDArray[np.bool_]:
     """Keep one of each set of equal rows. A failed call holds no outcome, so it conflicts with nothing."""
-    rows = table[shared].sort_values("failed", kind="stable")
+    rows = table[shared]
     for name in ("response", "answer", "reference"):
-        if (values := store.column(name)) is not None:
-            rows[name] = values[rows.index].fillna("")
+        rows[name] = store.map(name, lambda texts: texts.fillna("").str.strip(), shared).to_numpy()
+    rows = rows.sort_values("failed", kind="stable")
     calls = rows.assign(row=rows.index).groupby([*_CALL, "repeat"], observed=True, dropna=False)
     first = calls["row"].transform("first").to_numpy()
     for name in rows.columns:

@@ -21,7 +21,7 @@ def grade_unlabelled(table: pd.DataFrame, store: Store) -> list[str]:
     responses, references = store.column("response"), store.column("reference")
     if responses is None or references is None:
         return []
-    wanted &= (references.str.strip().str.len() > 0) & recorded(table, responses)
+    wanted &= (references.str.strip().str.len() > 0) & recorded(table, store, "response")
     if not wanted.any():
         return []
     pairs = zip(responses[wanted].fillna(""), references[wanted], strict=True)

@@ -12,6 +12,7 @@ from capwise.answers.extract import extract_answer, visible
 from capwise.errors import CapwiseError
 from capwise.outcomes.ceilings import Ceiling
 from capwise.outcomes.kinds import PASS_SCORE, Kind
+from capwise.outcomes.parts import drop_unused
 from capwise.outcomes.store import Store
 from capwise.outcomes.usage import recorded
 from capwise.outcomes.wording import some
@@ -75,20 +76,14 @@ class Log:
     @cached_property
     def answers(self) -> pd.Series:
         """The answer read from each reply. The `answer` column stands in only where there is no text."""
-        return self._answers(np.arange(len(self.table)))
+        return self._answers(np.ones(len(self.table), bool))
 
     @cached_property
     def empty(self) -> NDArray[np.bool_]:
         """Replies with no visible text and no tool call, of models whose text was recorded."""
-        responses = self.column("response")
-        if responses is None:
-            return np.zeros(len(self.table), bool)
-        blank = (responses.isna() | (responses == "") | responses.str.isspace()).to_numpy(copy=True)
-        thinking = responses.str.contains("<", regex=False).to_numpy(bool)
-        blank[thinking] = [not visible(text).strip() for text in responses[thinking]]
-        empty: NDArray[np.bool_] = (
-            blank & recorded(self.table, responses) & (self.table["finish_reason"] != "tool_calls").to_numpy()
-        )
+        empty = recorded(self.table, self._store, "response")
+        empty &= (self.table["finish_reason"] != "tool_calls").to_numpy()
+        empty[empty] = self._store.map("response", _blank, empty).to_numpy()
         return empty
 
     @cached_property
@@ -100,6 +95,13 @@ class Log:
         kinds[self.table["failed"].to_numpy()] = Kind.FAILED
         kinds[self._unparsed(kinds)] = Kind.UNPARSED
         return kinds
+
+    def take(self, rows: NDArray[np.bool_] | pd.Series) -> "Log":
+        """Some rows as a log of their own. What was found in the whole log, such as its ceilings, stands."""
+        chosen = np.asarray(rows, bool)
+        table = self.table[chosen].reset_index(drop=True)
+        drop_unused(table)
+        return Log(table, self.sources, self.ceilings, self.warnings, self._store.take(chosen))
 
     def frame(self) -> pd.DataFrame:
         """The table and every other column, for grading and writing."""
@@ -118,41 +120,48 @@ class Log:
         if name not in self.models:
             raise CapwiseError(f"The log has no model {name!r}; it has {some(self.models, 30)}.")
 
-    def _answers(self, rows: NDArray[np.intp]) -> pd.Series:
-        answers = pd.Series(None, index=pd.RangeIndex(len(rows)), dtype="str")
-        if (given := self.column("answer")) is not None:
-            answers = given.iloc[rows].reset_index(drop=True).str.strip().replace("", None).astype("str")
-        if (responses := self.column("response")) is not None:
-            codes, texts = pd.factorize(responses.iloc[rows].fillna(""))
-            read = pd.Series([extract_answer(text) for text in texts], dtype="str")
-            answers = answers.mask((texts != "")[codes], read.take(codes).reset_index(drop=True))
-        return answers
+    def _answers(self, rows: NDArray[np.bool_]) -> pd.Series:
+        given = self._store.map("answer", lambda texts: texts.str.strip(), rows)
+        if "response" not in self.columns:
+            return given.mask(given == "")
+        written = self._store.lengths("response")[rows] > 0
+        return given.mask(given == "").mask(written, self._store.map("response", _extracted, rows))
 
-    def _unparsed(self, kinds: NDArray[np.int8]) -> NDArray[np.intp]:
+    def _unparsed(self, kinds: NDArray[np.int8]) -> NDArray[np.bool_]:
         """Wrong replies without a readable answer, in domains where most right ones have one."""
-        kept = np.zeros(len(kinds), bool)
-        for name in ("response", "answer"):
-            if (values := self.column(name)) is not None:
-                kept |= recorded(self.table, values)
-        kept &= (self.table["finish_reason"] != "tool_calls").to_numpy()
+        finished = recorded(self.table, self._store, "response") | recorded(self.table, self._store, "answer")
+        finished &= (kinds <= Kind.WRONG) & (self.table["finish_reason"] != "tool_calls").to_numpy()
+        if not finished.any():
+            return finished
         domains = self.table["domain"].cat.codes.to_numpy()
         ids = self.table["question_id"].cat.codes.to_numpy()
-        extractable = np.zeros(len(self.domains), bool)
-        finished = np.flatnonzero(kept & (kinds <= Kind.WRONG))
-        for positions in pd.Series(finished).groupby(domains[finished]).indices.values():
-            rows = finished[positions]
+        sample = np.zeros(len(kinds), bool)
+        for domain in np.unique(domains[finished]):
+            rows = np.flatnonzero(finished & (domains == domain))
             right = rows[kinds[rows] == Kind.CORRECT]
             rows = right if len(right) else rows
             # Sampled by id, so that the order of rows does not matter.
-            rows = rows[ids[rows] <= np.sort(ids[rows])[:_SAMPLE_ROWS][-1]]
-            extractable[domains[rows[0]]] = self._readable(rows).mean() >= 0.5
-        wrong = np.flatnonzero(kept & (kinds == Kind.WRONG) & extractable[domains])
-        return wrong[~self._readable(wrong)]
+            sample[rows[ids[rows] <= np.sort(ids[rows])[:_SAMPLE_ROWS][-1]]] = True
+        votes = np.bincount(domains[sample], np.where(self._readable(sample), 1, -1), len(self.domains))
+        unparsed: NDArray[np.bool_] = finished & (kinds == Kind.WRONG) & (votes >= 0)[domains]
+        unparsed[unparsed] = ~self._readable(unparsed)
+        return unparsed
 
-    def _readable(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def _readable(self, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A grader may have read an answer, and recorded it, where the default extractor finds none."""
-        readable = np.zeros(len(rows), bool)
-        if (given := self.column("answer")) is not None:
-            readable |= (given.iloc[rows].str.strip().str.len() > 0).to_numpy()
-        readable[~readable] = self._answers(rows[~readable]).notna().to_numpy()
-        return readable
+        readable = self._store.lengths("answer") > 0
+        doubtful = rows & ~readable
+        readable[doubtful] = self._store.map("response", _extracted, doubtful).notna().to_numpy()
+        return readable[rows]
+
+
+def _extracted(responses: pd.Series) -> pd.Series:
+    codes, texts = pd.factorize(responses.fillna(""))
+    return pd.Series([extract_answer(text) for text in texts], dtype="str").take(codes)
+
+
+def _blank(responses: pd.Series) -> pd.Series:
+    blank = (responses.isna() | (responses == "") | responses.str.isspace()).to_numpy(bool, copy=True)
+    thinking = responses.str.contains("think", regex=False).to_numpy(bool)
+    blank[thinking] = [not visible(text) for text in responses[thinking]]
+    return pd.Series(blank)

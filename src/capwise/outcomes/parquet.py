@@ -16,7 +16,7 @@ from capwise.files import plain, replacing
 
 TABLE_VERSION = 1
 _VERSION_KEY = b"capwise.table_version"
-_BATCH_ROWS = 2**16
+_BATCH_ROWS = 2**15
 _ROUND_BYTES = 128 * 2**20
 # Without these, one missing value would turn a column of whole numbers, such as ids, into floats.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -44,8 +44,19 @@ def read_column(file: pq.ParquetFile, name: str, *, compact: bool) -> pd.Series:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if compact and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
         return pd.Series(pd.arrays.ArrowExtensionArray(_read_encoded(file, name)))
-    column = file.read([name]).column(0).cast(kind)
-    if pa.types.is_nested(kind):
+    return _series(file.read([name]).column(0))
+
+
+def read_batches(path: Path, name: str) -> Iterator[pd.Series]:
+    with open_parquet(path) as file:
+        for batch in file.iter_batches(_BATCH_ROWS, columns=[name]):
+            yield _series(batch.column(0))
+
+
+def _series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_nested(column.type):
         return pd.Series(column.to_pylist(), dtype=object)
     values: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get)
     return values

@@ -1,16 +1,17 @@
 """One source's share of a log: the columns that counting needs, typed, and a way to get the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from capwise.errors import CapwiseError
 from capwise.outcomes import cells
 from capwise.outcomes.kinds import normalise_finish_reason
-from capwise.outcomes.sheets import read_parquet_sheet
+from capwise.outcomes.parquet import read_batches
 
 LABELS = (
     *("question_id", "question", "domain", "model", "finish_reason"),
@@ -39,15 +40,24 @@ class Part:
     path: Path | None = None  # the Parquet file that holds columns not yet read
     stamp: tuple[int, int] | None = None
 
-    def column(self, name: str) -> pd.Series:
-        sheet = self.rest
+    def batches(self, name: str, rows: NDArray[np.bool_]) -> Iterator[pd.Series]:
+        """Some rows of one of the other columns, in order. One that this part lacks is all missing."""
         if name not in self.columns:
-            return pd.Series(None, index=sheet.index, dtype="str")
-        if self.path is not None and name not in sheet:
-            if _stamp(self.path) != self.stamp:
-                raise CapwiseError(f"{self.path} changed while it was in use: run the command again.")
-            sheet = read_parquet_sheet(self.path, [name]).loc[sheet.index]
-        return cells.texts(sheet, name) if name in TEXTS else cells.inferred(sheet, name)
+            yield pd.Series(None, index=pd.RangeIndex(rows.sum()), dtype="str" if name in TEXTS else float)
+        elif name in self.rest:
+            yield _other(self.rest, name)[rows]
+        elif self.path is None or _stamp(self.path) != self.stamp:
+            raise CapwiseError(f"{self.path} changed while it was in use: run the command again.")
+        else:
+            positions, start = self.rest.index.to_numpy()[rows] - 1, 0
+            for batch in read_batches(self.path, self.rest.attrs["headers"][name]):
+                low, high = np.searchsorted(positions, [start, start + len(batch)])
+                yield _other(batch.iloc[positions[low:high] - start].to_frame(name), name)
+                start += len(batch)
+
+
+def _other(sheet: pd.DataFrame, name: str) -> pd.Series:
+    return cells.texts(sheet, name) if name in TEXTS else cells.inferred(sheet, name)
 
 
 def split_sheet(sheet: pd.DataFrame, path: Path | None) -> tuple[pd.DataFrame, Part, list[str]]:
@@ -96,6 +106,16 @@ def _finish_reasons(raw: pd.Series) -> tuple[pd.Series, list[str]]:
 
 def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def drop_unused(table: pd.DataFrame) -> None:
+    """Leave only the ids, questions, domains and models that some row has."""
+    for name in ("question_id", "question", "domain", "model"):
+        # Finding out is much quicker than removing, and there is seldom anything to remove.
+        used = np.zeros(len(table[name].cat.categories) + 1, bool)
+        used[table[name].cat.codes.to_numpy()] = True
+        if not used[:-1].all():
+            table[name] = table[name].cat.remove_unused_categories()
 
 
 def join_tables(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What a model's calls cost, and where that figure came from."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -107,15 +108,12 @@ def _listed(model: str) -> Price | None:
     attempts: list[tuple[str, str | None]] = (
         [(name, prefix), (model, "openrouter")] if name else [(model, None)]
     )
-    # An open model's name does not say who hosts it, unless only one provider uses that very name.
-    hosts = [
-        provider.id for provider in snapshot.providers if any(info.id == model for info in provider.models)
-    ]
-    attempts += [(model, hosts[0])] if len(hosts) == 1 else []
     for reference, provider_id in attempts:
         try:
             provider, info = snapshot.find_provider_model(reference, None, provider_id, None)
         except LookupError:
+            continue
+        if _is_later_version(reference.lower(), info):
             continue
         listed = info.get_prices(datetime.now(UTC))
         rates = [
@@ -129,6 +127,14 @@ def _listed(model: str) -> Price | None:
             source = f"genai-prices {genai_prices.__version__} ({provider.id}/{info.id})"
             return Price(paid_in, paid_out, cached, (calls or 0) / 1000, info.context_window, source)
     return None
+
+
+def _is_later_version(name: str, info: Any) -> bool:
+    """An entry that matches by prefix takes in versions it has never heard of, as minimax-m2 does m2.5."""
+    version = re.match(r"([.-]?)[1-9][0-9]?(?![0-9]|-[0-9]{2})", name.removeprefix(info.id.lower()))
+    return (
+        name.startswith(info.id.lower()) and version is not None and info.is_match(f"{info.id}{version[1]}97")
+    )
 
 
 def _fitted(model: str, log: "Log") -> Price | None:

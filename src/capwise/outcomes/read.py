@@ -14,7 +14,7 @@ from capwise.outcomes.identity import Runs, identify
 from capwise.outcomes.labelling import grade_unlabelled, set_aside_unlabelled
 from capwise.outcomes.log import Log, Source
 from capwise.outcomes.parquet import write_parquet
-from capwise.outcomes.parts import DERIVED, FINISH_REASON, join_tables, split_sheet
+from capwise.outcomes.parts import DERIVED, FINISH_REASON, drop_unused, join_tables, split_sheet
 from capwise.outcomes.sheets import PARQUET_SUFFIXES
 from capwise.outcomes.store import Store
 from capwise.outcomes.truncation import mark_truncation
@@ -35,7 +35,7 @@ def read_log(source: LogSource, *, grade: bool = True, options: ReadOptions | No
     With `grade`, replies that have a reference and no labels get the default grader's.
     """
     table, store, sources, warnings = _gather(source, options or ReadOptions())
-    table, identified = identify(_with_defaults(table), store)
+    table, store, identified = identify(_with_defaults(table), store)
     estimated, settled = settle_usage(table, store)
     graded = grade_unlabelled(table, store) if grade else []
     ceilings = mark_truncation(table, estimated)
@@ -112,11 +112,7 @@ def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:
     }.items():
         if name not in table:
             table[name] = default
-    for name in ("question_id", "question", "domain", "model"):
-        used = np.zeros(len(table[name].cat.categories) + 1, bool)
-        used[table[name].cat.codes.to_numpy()] = True
-        if not used[:-1].all():
-            table[name] = table[name].cat.remove_unused_categories()
+    drop_unused(table)
 
     table["failed"] |= table["finish_reason"] == "error"
     if "error" in table:

@@ -15,6 +15,7 @@ from capwise.errors import CapwiseError
 from capwise.outcomes.delimited import MAX_COLUMNS, column_name, read_delimited
 from capwise.outcomes.parquet import open_parquet, read_column
 from capwise.outcomes.streams import json_lines, open_text, read_json, suffix
+from capwise.outcomes.wording import some
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -33,6 +34,8 @@ def read_sheet(source: str | Path | pd.DataFrame, expected: Collection[str] = ()
     path = Path(source)
     if suffix(path) in _WORKBOOK_SUFFIXES:
         raise CapwiseError(f"{path} is a workbook: save the sheet as CSV in UTF-8.")
+    if suffix(path) in (".pkl", ".pickle"):
+        raise CapwiseError(f"{path} is a pickle, which can run code when read: save it as Parquet or CSV.")
     if suffix(path) in PARQUET_SUFFIXES:
         return read_parquet_sheet(path)
     if suffix(path) not in JSON_SUFFIXES:
@@ -98,14 +101,16 @@ def _headers(written: Iterable[Hashable], source: str) -> dict[str, str]:
 def where(sheet: pd.DataFrame, row: Hashable, column: str | None = None) -> str:
     """As in "log.csv, row 7, column 'correct'". `row` is a label of the sheet's index."""
     place = f"{sheet.attrs.get('source', 'The table')}, {sheet.attrs.get('unit', 'row')} {row}"
-    return place if column is None else f"{place}, column '{column}'"
+    if column is None:
+        return place
+    return f"{place}, column '{sheet.attrs.get('headers', {}).get(column, column).strip()}'"
 
 
 def require_columns(sheet: pd.DataFrame, names: Iterable[str], remedy: str = "") -> None:
-    source, present = sheet.attrs.get("source", "The table"), list(sheet.attrs.get("headers", sheet.columns))
+    source = sheet.attrs.get("source", "The table")
     if len(sheet) == 0:
         raise CapwiseError(f"{source} has no rows.")
     for name in names:
         if name not in sheet:
-            shown = ", ".join(header[:40] for header in present[:12]) + (", ..." if len(present) > 12 else "")
+            shown = some((header[:40] for header in sheet.attrs["headers"].values()), 12)
             raise CapwiseError(f"{source} has no column '{name}' (it has: {shown}){remedy}.")

@@ -9,12 +9,14 @@ from capwise.outcomes.tokens import estimate_tokens
 from capwise.outcomes.wording import count
 
 
-def recorded(table: pd.DataFrame, texts: pd.Series) -> NDArray[np.bool_]:
-    """Rows where a blank in `texts` means an empty reply, and not that nobody kept the text."""
-    written = (texts.str.len() > 0).to_numpy()
+def recorded(table: pd.DataFrame, store: Store, name: str) -> NDArray[np.bool_]:
+    """Rows where a blank in a text column means an empty reply, and not that nobody kept the text."""
+    if name not in store.columns:
+        return np.zeros(len(table), bool)
+    written = store.lengths(name) > 0
     models = table["model"].cat.codes.to_numpy(np.int64)
     pairs = models * len(table["domain"].cat.categories) + table["domain"].cat.codes.to_numpy()
-    return _any_in_group(pairs, written) | (texts.notna().to_numpy() & _any_in_group(models, written))
+    return _any_in_group(pairs, written) | ((store.lengths(name) == 0) & _any_in_group(models, written))
 
 
 def _any_in_group(groups: NDArray[np.integer], rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -49,21 +51,20 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
 
     estimated = table["tokens_estimated"].to_numpy(copy=True)
     missing = table["output_tokens"].isna().to_numpy()
-    if missing.any() and (responses := store.column("response")) is not None:
-        missing = missing & recorded(table, responses)
-        missing &= ~table["failed"].to_numpy() | (responses.str.len() > 0).to_numpy()
-        thoughts = store.column("reasoning")
-        thinking = np.zeros(missing.sum()) if thoughts is None else _estimates(thoughts[missing])
+    if missing.any() and "response" in store.columns:
+        missing = missing & recorded(table, store, "response")
+        missing &= ~table["failed"].to_numpy() | (store.lengths("response") > 0)
+        thinking = store.map("reasoning", _estimates, missing).to_numpy()
         if "reasoning_tokens" in table:
             thinking = np.fmax(thinking, table["reasoning_tokens"][missing].to_numpy())
-        table.loc[missing, "output_tokens"] = _estimates(responses[missing]) + thinking
+        table.loc[missing, "output_tokens"] = store.map("response", _estimates, missing).to_numpy() + thinking
         estimated |= missing
     table["tokens_estimated"] = estimated
 
     if (missing := table["input_tokens"].isna().to_numpy()).any():
         codes, distinct = pd.factorize(table["question"].cat.codes.to_numpy()[missing])
         tokens = table["input_tokens"].to_numpy(copy=True)
-        tokens[missing] = _estimates(table["question"].cat.categories.take(distinct))[codes]
+        tokens[missing] = _estimates(table["question"].cat.categories.take(distinct)).to_numpy()[codes]
         table["input_tokens"] = tokens
         table["tokens_estimated"] |= missing & ~table["failed"]
 
@@ -77,5 +78,5 @@ def settle_usage(table: pd.DataFrame, store: Store) -> tuple[NDArray[np.bool_], 
     return estimated, warnings
 
 
-def _estimates(texts: pd.Series | pd.Index) -> NDArray[np.float64]:
-    return np.fromiter((estimate_tokens(text.strip()) for text in texts.fillna("")), float, len(texts))
+def _estimates(texts: pd.Series | pd.Index) -> pd.Series:
+    return pd.Series([estimate_tokens(text.strip()) for text in texts.fillna("")], dtype=float)

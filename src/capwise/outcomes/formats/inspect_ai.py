@@ -1,5 +1,6 @@
 """Inspect: a .json log, or a .eval log, which is a zip with a member for each sample."""
 
+import re
 import sys
 import zlib
 from collections import Counter
@@ -11,6 +12,7 @@ from capwise.errors import CapwiseError
 from capwise.outcomes.delimited import column_name
 from capwise.outcomes.formats.common import Loaded, ReadOptions, choose_score, dig, dig_dict, dig_list, first
 from capwise.outcomes.identity import question_id
+from capwise.outcomes.parquet import as_text
 from capwise.outcomes.parts import CORE, TEXTS
 from capwise.outcomes.sheets import records_sheet
 from capwise.outcomes.streams import MAX_DOCUMENT_CHARS, parse_json
@@ -24,6 +26,7 @@ else:
     from backports.zstd import ZstdError, zipfile
 
 FORMAT = "Inspect"
+_COUNT = re.compile(r"[0-9]{1,15}")
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 
@@ -118,18 +121,18 @@ def _row(sample: Any, header: Any) -> dict[str, Any]:
         dig(header, "plan", "config"),
         dig(header, "eval", "model_generate_config"),
     )
-    target, epoch = dig(sample, "target"), dig(sample, "epoch")
+    target, epoch = dig(sample, "target"), as_text(dig(sample, "epoch"))
     own = {
         column_name(name): value
         for name, value in dig_dict(sample, "metadata").items()
         if isinstance(value, str | int | float) and column_name(name) not in (*CORE, *TEXTS)
     }
     return own | {
-        "sample_id": str(dig(sample, "id")),
+        "sample_id": as_text(dig(sample, "id")),
         "question": "\n".join([text_of(asked[-1] if asked else dig(sample, "input")), *choices]),
         "domain": dig(header, "eval", "task"),
         "model": model,
-        "repeat": epoch - 1 if isinstance(epoch, int) and epoch > 0 else 0,
+        "repeat": max(int(epoch) - 1, 0) if _COUNT.fullmatch(epoch) else 0,
         "max_tokens": first(*(dig(config, "max_tokens") for config in configs)),
         "temperature": first(*(dig(config, "temperature") for config in configs)),
         "finish_reason": "error" if error else reason,
@@ -144,7 +147,7 @@ def _row(sample: Any, header: Any) -> dict[str, Any]:
 
 
 def _usage(usage: dict[str, Any]) -> dict[str, Any]:
-    counts = {name: value for name, value in usage.items() if isinstance(value, int)}
+    counts = {name: int(as_text(value)) for name, value in usage.items() if _COUNT.fullmatch(as_text(value))}
     if "input_tokens" not in counts:
         return {}
     sent, written = counts["input_tokens"], counts.get("output_tokens", 0)

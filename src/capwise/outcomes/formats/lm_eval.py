@@ -37,7 +37,7 @@ def samples_of(results: Path) -> list[Path]:
 def read(path: Path, options: ReadOptions) -> Loaded:
     named = _SAMPLES_NAME.fullmatch(stem(path))
     task = named["task"] if named else stem(path)
-    beside = sorted(path.parent.glob(f"results_{named['date']}.json*")) if named else []
+    beside = sorted(path.parent.glob(f"results_{named['date']}.*")) if named else []
     results = read_json(beside[0]) if beside else {}
     warnings = [f"{FORMAT} records no finish reason, token counts or latency."]
     model = options.values.get("model") or dig(results, "model_name")
@@ -82,7 +82,7 @@ def _scores(sample: dict[str, Any]) -> list[tuple[str, str]]:
     names = dig_list(sample, "metrics") or (
         keys[keys.index("target_hash") + 1 :] if "target_hash" in keys else []
     )
-    scored = [str(name) for name in names if isinstance(sample.get(str(name)), int | float)]
+    scored = [str(name) for name in names if isinstance(sample.get(str(name)), int | float | str)]
     return [(name, str(sample.get("filter") or "none")) for name in scored]
 
 

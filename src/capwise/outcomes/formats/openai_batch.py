@@ -117,7 +117,7 @@ def _row(request: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
     if "could not finish the message because max_tokens" in json.dumps(problem).lower():
         # The whole cap went on thinking, which is billed.
         row |= {"finish_reason": "length", "output_tokens": cap, "tokens_estimated": True}
-    elif problem or status not in (200, None) or not (body.get("choices") or "output" in body):
+    elif problem or status not in (200, "200", None) or not (body.get("choices") or "output" in body):
         message = dig(problem, "message") or problem or f"Status {status}, with no reply."
         row |= {"finish_reason": "error", "error": message}
     return row

@@ -27,7 +27,7 @@ def read(source: Path | pd.DataFrame, options: ReadOptions) -> Loaded:
     sheet = read_sheet(source, {*CORE, *TEXTS, "prompt", *map(column_name, options.columns.values())})
     if routerbench.is_table(sheet):
         return routerbench.read(path, sheet)
-    if "model" not in (*options.columns, *options.values) and routellm.is_table(sheet):
+    if {"model", "correct"}.isdisjoint([*options.columns, *options.values]) and routellm.is_table(sheet):
         return routellm.read(path, sheet)
     return Loaded(path, FORMAT, sheet)
 
@@ -39,7 +39,8 @@ def mapped(sheet: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     moved = [name for name in map(column_name, options.columns.values()) if name not in (*CORE, *TEXTS)]
     result = sheet.drop(columns=moved, errors="ignore").assign(**found, **options.values)
     headers = {name: header for name, header in sheet.attrs["headers"].items() if name not in moved}
-    result.attrs = {**sheet.attrs, "headers": {name: name for name in result.columns} | headers}
+    headers = {name: name for name in result.columns} | headers | dict(options.columns)
+    result.attrs = {**sheet.attrs, "headers": headers | {name: f"--set {name}" for name in options.values}}
     try:
         require_columns(result, _REQUIRED, ": name yours with capwise import --column NAME=YOURS")
     except CapwiseError as error:

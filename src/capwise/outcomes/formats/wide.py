@@ -15,7 +15,7 @@ def lengthen(
     blocks = []
     for name, columns in models.items():
         block = shared.assign(
-            model=sheet.attrs["headers"][name], correct=cells.scores(sheet, name), **columns
+            model=sheet.attrs["headers"][name].strip(), correct=cells.scores(sheet, name), **columns
         )
         blocks.append(block[block["correct"].notna()])  # the model was not asked the others
     return as_sheet(pd.concat(blocks), sheet.attrs["source"], sheet.attrs["unit"])
