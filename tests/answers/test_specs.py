@@ -68,6 +68,7 @@ def test_graders_score_replies(spec, response, reference, score):
         ("She pays $29.00 and gets $1 back, so $28.", "28", 1),
         ("\\boxed{1728}", "1331 and 1728", 0),
         ("\\boxed{\\pi}", "3", 0),
+        ("\\boxed{2003^{2002^{2001}}}", "241", 0),
     ],
 )
 def test_math_compares_expressions(response, reference, score):
@@ -78,8 +79,8 @@ def test_math_compares_expressions(response, reference, score):
 def test_math_that_hangs_is_killed_from_any_thread_and_is_no_wrong_answer(monkeypatch):
     pytest.importorskip("math_verify")
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as thread:
-        patch.setattr(maths, "TIMEOUT_S", 0.0)
-        verdict = thread.submit(grade, "math", "\\boxed{2003^{2002^{2001}}}", "x + 1").result()
+        patch.setattr(maths, "TIMEOUT_S", 0.5)
+        verdict = thread.submit(grade, "math", "\\boxed{2003^{2002^{2001}}}", "\\sqrt{2}").result()
     assert (verdict.score, verdict.note) == (None, "math-verify ran out of time")
     assert grade("math", "\\boxed{2x}", "x + x").score == 1
 

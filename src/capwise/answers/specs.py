@@ -21,6 +21,8 @@ Row = Mapping[str, Any]
 
 _NAMES = "auto, number, choice, exact, contains, math, json:FIELD, regex:PATTERN, judge or file.py:function"
 _INLINE_MATHS = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\[(\[](.{1,500}?)\\[)\]]", re.DOTALL)
+# At least 2^{10^{10}}: larger than any number written out, and too large to work out.
+_TOWER = re.compile(r"(?:[2-9]|[1-9]\d+)(?:\^\{?[1-9]\d+){2,}\}*")
 _verifier = cache(MathVerifier)
 
 
@@ -71,6 +73,8 @@ def _math(verifier: MathVerifier, response: str, reference: str) -> Grade:
         return Grade(1.0, answer)
     numbers = parse_number(answer), parse_number(expected)
     if all(value is not None and value.denominator == 1 for value in numbers):
+        return Grade(0.0, answer)
+    if numbers[1] is not None and _TOWER.fullmatch(answer):
         return Grade(0.0, answer)
     if (equal := verifier.equal(answer, expected)) is None:
         return Grade(None, answer, "math-verify ran out of time")

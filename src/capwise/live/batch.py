@@ -35,7 +35,7 @@ def write_batch(job: Job, folder: Path) -> BatchFiles:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CapwiseError(f"{folder} is not an empty folder: results need the requests that they answer.")
     calls = job.calls(block=len(job.questions.chats))
-    files = []
+    files: list[dict[str, object]] = []
     with replacing(folder) as scratch:
         scratch.mkdir()
         for name, own in groupby(calls, lambda call: call.name):

@@ -36,7 +36,8 @@ class Questions:
 
 def read_questions(source: str | Path | pd.DataFrame, sample: int | None = None) -> Questions:
     """A `sample` is drawn by a hash of the id, so that a larger one holds every smaller one."""
-    chats, warnings = None, []
+    chats = None
+    warnings: list[str] = []
     if not isinstance(source, pd.DataFrame) and is_traffic(Path(source)):
         sheet, chats, warnings = read_traffic(Path(source), sample)
     else:

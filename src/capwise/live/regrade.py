@@ -63,9 +63,11 @@ def regrade(
     known = known_prices(grading.models, prices)
     truncated, failed = table["truncated"].to_numpy(), table["failed"].to_numpy()
     with writing(journal_path(out)) if grading.models else nullcontext() as journal:
-        caller = journal and Caller(
-            journal, known, concurrency=concurrency, max_spend_usd=max_spend_usd, progress=progress
-        )
+        caller = None
+        if journal:
+            caller = Caller(
+                journal, known, concurrency=concurrency, max_spend_usd=max_spend_usd, progress=progress
+            )
         graded, warnings = grading.apply(table, truncated, failed, caller, progress)
     before, after = table["correct"], graded["correct"]
     attempted = ~truncated & ~failed & table["domain"].isin(grading.specs)

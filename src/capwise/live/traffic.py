@@ -63,7 +63,7 @@ def _questions(path: Path, skipped: Counter[str]) -> Iterator[tuple[int, dict[st
     seen = set()
     for line, record in _records(path):
         request = _request(record)
-        if request is None or "embedding" in str(request.get("call_type")):
+        if not isinstance(record, dict) or request is None or "embedding" in str(request.get("call_type")):
             skipped["not a chat request"] += 1
             continue
         text = question_text(request["messages"]).strip()
