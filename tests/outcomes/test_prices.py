@@ -35,7 +35,8 @@ def test_the_users_list_comes_first_and_zero_is_a_price(listed):
 
 
 def test_a_spreadsheets_list_reads_as_a_clean_one(listed):
-    text = "\ufeffPrices\r\n\r\nModel;Input USD per MTok;Output USD per MTok;Context window\r\nm;$0,15;1,250;128.000"
+    header = "Model;Input USD per MTok;Output USD per MTok;Context window"
+    text = f"\ufeffPrices\r\n\r\n{header}\r\nm;$0,15;1,250;128.000"
     assert find_prices(["m"], listed(text))["m"] == Price(0.15, 1.25, None, 0, 128_000, "prices.csv")
 
 

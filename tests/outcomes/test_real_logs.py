@@ -1,4 +1,4 @@
-"""Public logs, against the figures that their authors published and the faults that they are known to have."""
+"""Public logs, against their published figures and their known faults."""
 
 import functools
 

@@ -110,9 +110,8 @@ def _floats(
     if name not in sheet:
         return pd.Series(math.nan, index=sheet.index)
     if is_numeric_dtype(sheet[name]):
-        return pd.Series(
-            sheet[name].to_numpy(float, na_value=math.nan, copy=True), index=sheet.index, copy=False
-        )
+        # A copy of its own: the table is filled in later, and the sheet may be the caller's frame.
+        return pd.Series(sheet[name].to_numpy(float, na_value=math.nan).copy(), index=sheet.index, copy=False)
     codes, distinct = pd.factorize(texts(sheet, name))
 
     def refuse(bad: pd.Series, problem: str) -> None:

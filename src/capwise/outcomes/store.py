@@ -27,7 +27,7 @@ class Store:
     def map(
         self, name: str, function: Callable[[pd.Series], pd.Series], rows: NDArray[np.bool_] | None = None
     ) -> pd.Series:
-        """`function` of a column's `rows`, a batch at a time, so that only the result has to fit in memory."""
+        """`function` of a column's `rows`, a batch at a time, so that only the result is in memory."""
         results = [function(batch) for batch in self._batches(name, rows) if len(batch)]
         result = pd.concat(results or [function(pd.Series([], dtype="str"))], ignore_index=True)
         result.attrs = {}
