@@ -52,19 +52,28 @@ start_server() {
 }
 
 import_model() {
-    local size=$1 name quantisation=q8_0
+    local size=$1 name
     name=SmolLM2-$(tr mb MB <<<"$size")-Instruct
-    # The smaller models lose too much at four bits; the largest is too slow at eight.
-    [[ $size == 1.7b ]] && quantisation=q4_K_M
     "$python" -c 'import huggingface_hub' 2>/dev/null || die "huggingface-hub is needed to download $name: pip install huggingface-hub."
     echo "Importing $name as smollm2-$size" >&2
     local folder=$tools/downloads/$name
     "$python" - "HuggingFaceTB/$name" "$folder" <<'PYTHON'
+import json
 import sys
+from pathlib import Path
+
 from huggingface_hub import hf_hub_download
 
 for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "model.safetensors"):
     hf_hub_download(sys.argv[1], file, local_dir=sys.argv[2])
+
+# Ollama does not know SmolLM2's rule for splitting text, and its fallback cuts " *" and " =" in two, which
+# garbles sums. It does know Qwen2's, by this exact pattern, which also keeps those whole and digits apart.
+pattern = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+path = Path(sys.argv[2], "tokenizer.json")
+tokenizer = json.loads(path.read_bytes())
+tokenizer["pre_tokenizer"]["pretokenizers"] = [{"type": "Split", "pattern": {"Regex": pattern}}]
+path.write_text(json.dumps(tokenizer))
 PYTHON
     # One thread: with more, Ollama slows to a crawl as soon as anything else takes a core.
     cat >"$folder/Modelfile" <<'MODELFILE'
@@ -78,7 +87,7 @@ PARAMETER repeat_penalty 1.0
 PARAMETER num_ctx 1024
 PARAMETER num_thread 1
 MODELFILE
-    (cd "$folder" && "$ollama" create "smollm2-$size" --quantize "$quantisation" >create.log 2>&1) ||
+    (cd "$folder" && "$ollama" create "smollm2-$size" --quantize q8_0 >create.log 2>&1) ||
         die "Ollama could not import $name: $(tail -n 1 "$folder/create.log")"
     rm -r "$folder"
 }

@@ -45,7 +45,9 @@ def planted(questions=300, seed=0, skill=SKILL, cap=512):
                     "input_tokens": 20,
                     "output_tokens": tokens,
                     "latency_s": tokens / 100,
-                    "response": "Let me think" if cut else f"Answer: {7 if right else random.integers(8, 30)}",
+                    "response": "Let me think"
+                    if cut
+                    else f"Answer: {7 if right else random.integers(8, 30)}",
                     "reference": "7",
                     "correct": int(right and not cut),
                 }

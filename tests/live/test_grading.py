@@ -60,7 +60,8 @@ def test_flags_win_over_the_config(grade):
 
 
 def test_a_grader_that_does_not_fit_is_pointed_out(grade):
-    errors = grade().err
+    more = "".join(f"Capital {number}?,a,facts,It is Rome.,Rome,stop,1\n" for number in range(4))
+    errors = grade(log=LOG + more).err
     assert "Exactly 0% correct for a on facts" in errors
     assert "try the contains grader" in errors
 

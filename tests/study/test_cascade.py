@@ -136,7 +136,7 @@ def test_only_the_plans_models_need_prices(run):
     frame = pd.concat([paths(), paths().query("model == 'large'").assign(model="in-house", correct=1)])
     done = run("--json", frame=frame)
     assert done.json["baseline"] == "large"
-    assert "for lack of a price: in-house" in done.err
+    assert "but without a price: in-house" in done.err
     assert "No price for in-house" in run("--baseline", "in-house", frame=frame).err
 
 

@@ -87,6 +87,15 @@ def test_the_sweeps_corners_are_the_perfect_checker_and_no_checker(seed, some_pl
         )
 
 
+def test_break_even_counts_from_the_second_stage_when_the_first_reply_is_held():
+    plan = compose_plan(["small", "medium", "large"], "agrees", accept_last=True)
+    result = cascade(planted(), plan, PRICES, baseline="large", assumptions=Assumptions())
+    spend, calls = result.stages["spend_usd"], result.stages["calls"]
+    room = result.alone.set_index("arm")["cost_usd"]["large"] - spend[:2].sum() / calls[0]
+    assert result.economics.escalation_rate == pytest.approx(calls[2] / calls[0])
+    assert result.economics.break_even_escalation_rate == pytest.approx(room / (spend[2] / calls[2]))
+
+
 def independent(catches, false_rejections):
     """Every combination equally often, so that the closed form's assumptions hold exactly."""
     rows = []

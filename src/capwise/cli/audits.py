@@ -76,3 +76,88 @@ def audit(
     if over:
         warn([f"--fail-on-truncation: over {fail_on_truncation:.2%} truncated for {some(over, 20)}."])
         raise typer.Exit(1)
+
+
+@app.command()
+def compare(
+    logs: Logs,
+    baseline: Annotated[str, typer.Option(metavar="ARM", help="What runs today.")],
+    candidate: Annotated[str, typer.Option(metavar="ARM", help="What might replace it.")],
+    gate: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="Criteria: exit 0 on pass, 1 on fail, 3 if inconclusive."),
+    ] = None,
+    control: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARM", help="A model that should not move, or the baseline run again."),
+    ] = None,
+    check: Annotated[
+        str | None, typer.Option("--check", metavar="CHECK", help="Accepts a reply. Default: finished.")
+    ] = None,
+    fallback: Annotated[
+        str | None, typer.Option(metavar="ARM", help="Also compare the two as first stages before this arm.")
+    ] = None,
+    prices: PricesFile = None,
+    allow_confounded: Annotated[
+        bool,
+        typer.Option("--allow-confounded", help="Go on though several factors differ; this is recorded."),
+    ] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show every domain.")] = False,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two arms question by question, and gate an adoption.
+
+    An ARM is MODEL or MODEL@CAP. To pick out one run of a model, add ,COLUMN=VALUE or ,file=NAME, as in
+    small@512,prompt_hash=1a2b. The same ARM twice, with two logs, compares the first log with the second.
+    """
+    from capwise.audit.compare import compare as compare_arms
+    from capwise.cli.output import emit
+    from capwise.report.compare import render_comparison
+
+    result = compare_arms(
+        logs,
+        baseline,
+        candidate,
+        prices=prices,
+        check=check,
+        fallback=fallback,
+        control=control or (),
+        gate=gate,
+        allow_confounded=allow_confounded,
+        seed=seed,
+    )
+    emit(result, partial(render_comparison, full=full), as_json)
+    if result.gate is not None:
+        raise typer.Exit(_GATE_STATUS[result.gate.verdict])
+
+
+@app.command()
+def split(
+    logs: Logs,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Gets train.parquet, holdout.parquet and a record.")
+    ],
+    holdout: Annotated[
+        float | None, typer.Option(metavar="SHARE", parser=_share, help="Share of each domain. Default: 0.2.")
+    ] = None,
+    salt: Annotated[
+        str,
+        typer.Option(
+            metavar="TEXT",
+            envvar="CAPWISE_SALT",
+            help="A secret, so that others cannot work out the holdout.",
+        ),
+    ] = "",
+    balance: Annotated[
+        bool,
+        typer.Option("--balance", help="Fill each domain's share exactly. Reuse --out as the log grows."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set aside a holdout that stays the same as the log grows."""
+    from capwise.audit.split import split_log
+    from capwise.cli.output import emit
+    from capwise.report.compare import render_split
+
+    emit(split_log(logs, out, share=holdout, salt=salt, balance=balance), render_split, as_json)

@@ -34,7 +34,9 @@ _JudgeModel = Annotated[
     str | None,
     typer.Option("--judge-model", metavar="NAME", help="The judge: a model of --config or at --base-url."),
 ]
-_Concurrency = Annotated[int, typer.Option("--concurrency", min=1, max=1000, help="Calls in flight at once.")]
+_Concurrency = Annotated[
+    int, typer.Option("--concurrency", metavar="N", min=1, max=1000, help="Calls in flight at once.")
+]
 _MaxSpend = Annotated[
     float | None,
     typer.Option("--max-spend", metavar="USD", help="Stop before this is passed, earlier runs included."),
@@ -61,11 +63,15 @@ def collect(
     judge_model: _JudgeModel = None,
     prices: PricesFile = None,
     sample: Annotated[
-        int | None, typer.Option(min=1, help="Ask a stable sample of this many questions.")
+        int | None, typer.Option(min=1, metavar="N", help="Ask a stable sample of this many questions.")
     ] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Really call at every cap.")] = False,
-    repeats: Annotated[int, typer.Option(min=1, help="Calls for each question, model and cap.")] = 1,
-    verify: Annotated[int, typer.Option(min=0, help="Check this many derived cells against real calls.")] = 0,
+    repeats: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Calls for each question, model and cap.")
+    ] = 1,
+    verify: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Check this many derived cells against real calls.")
+    ] = 0,
     concurrency: _Concurrency = 4,
     max_spend: _MaxSpend = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the calls and their worst cost.")] = False,

@@ -22,6 +22,7 @@ from capwise.outcomes.wording import count, some
 JUDGE = "judge"
 _EVERY_DOMAIN = "*"
 _NEAR_MISS_SHARE = 0.1
+_TELLING_REPLIES = 5
 
 
 class Grading:
@@ -123,8 +124,9 @@ class Grading:
         """Signs of an unfit grader. The log itself warns of a model that scores nothing anywhere."""
         warnings = []
         for model, rows in finished.groupby("model", observed=True):
-            best = rows.groupby("domain", observed=True)["correct"].max()
-            if best.max() > 0 and (zeros := list(best.index[best == 0])):
+            scores = rows.groupby("domain", observed=True)["correct"].agg(["max", "count"])
+            zeros = list(scores.index[(scores["max"] == 0) & (scores["count"] >= _TELLING_REPLIES)])
+            if zeros and scores["max"].max() > 0:
                 warnings.append(f"Exactly 0% correct for {model} on {some(zeros)}: the grader may not fit.")
         strict = [domain for domain, spec in self.specs.items() if spec in ("auto", "exact")]
         rows = finished[finished["domain"].isin(strict)]

@@ -22,7 +22,17 @@ _SPELLINGS = {
     "reference": ("reference", "answer", "target", "expected"),
     "domain": ("domain",),
 }
-_WRITTEN = {*CORE, *DERIVED, "response", "reasoning", "answer", "tool_calls", "model_id", "extra_body"}
+_WRITTEN = {
+    *CORE,
+    *DERIVED,
+    "response",
+    "reasoning",
+    "answer",
+    "tool_calls",
+    "model_id",
+    "extra_body",
+    "custom_id",
+}
 
 
 @dataclass(frozen=True)

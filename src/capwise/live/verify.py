@@ -62,6 +62,7 @@ def compare(caps: Sequence[int], replies: Sequence[Reply], graded: pd.DataFrame)
             for i, reply in enumerate(replies)
         ]
     ).reshape(-1, 3)
+    cut[:, 1] = [reply.truncated(cap) for reply, cap in zip(replies[1::3], caps, strict=True)]
     outcomes = np.where(cut, -2.0, labels)
     real, repeat = (outcomes[:, 1:] == outcomes[:, :1]).T
     worse, better = int((repeat & ~real).sum()), int((real & ~repeat).sum())

@@ -22,6 +22,10 @@ Bools = NDArray[np.bool_]
 SMALLEST_CAP = 64
 _MAX_CYCLE = 12  # uneven repeats are cycled to a common multiple, up to this many trials a question
 _MAX_RECORDED_CAPS = 12  # more than this is a cap set per request, not a sweep
+_SOURCE_COLUMNS = (
+    *("input_tokens", "cached_input_tokens", "output_tokens", "latency_s"),
+    *("max_tokens", "cap", "truncated", "correct"),
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Grid:
             usable &= table["correct"].notna().to_numpy() | table["truncated"].to_numpy(bool)
         model_of_row = table["model"].cat.codes.to_numpy()
         self._rows: dict[str, Ints] = {}  # per model, sorted by question, largest cap first, then repeat
+        self._shorter_caps: dict[str, set[float]] = {}  # per model, caps recorded beside a larger one
         repeats = np.ones(len(table["question_id"].cat.categories), np.int64)
         most = repeats.copy()
         for code, model in enumerate(table["model"].cat.categories):
@@ -73,6 +78,8 @@ class Grid:
             keys = table["repeat"].to_numpy()[rows], -self._row_cap[rows], self._row_question[rows]
             self._rows[model] = rows = rows[np.lexsort(keys)]
             starts, counts = self._runs(rows)
+            shorter = rows[starts[np.diff(self._row_question[rows[starts]], prepend=-1) == 0]]
+            self._shorter_caps[model] = set(np.unique(self._row_cap[shorter]))
             np.lcm.at(repeats, self._row_question[rows[starts]], np.minimum(counts, _MAX_CYCLE + 1))
             np.maximum.at(most, self._row_question[rows[starts]], counts)
         repeats = np.where(repeats <= _MAX_CYCLE, repeats, most)
@@ -88,13 +95,14 @@ class Grid:
         self.domains: tuple[str, ...] = tuple(table["domain"].cat.categories)
         self.weight: Floats = self._mixed(1.0 / repeats[self.question])
         self._cells: dict[Arm, Cells] = {}
+        self._latest: tuple[Arm | None, dict[str, NDArray[Any]]] = None, {}
 
     def __len__(self) -> int:
         return len(self.question)
 
     def questions(self, trials: Bools | Ints | slice = slice(None)) -> int:
         """How many distinct questions these trials cover."""
-        return len(np.unique(self.question[trials]))
+        return int(np.count_nonzero(np.bincount(self.question[trials])))
 
     def texts(self, trials: Bools | Ints | slice = slice(None)) -> list[str]:
         return list(self.log.table["question"].cat.categories.take(self.group[trials]))
@@ -108,7 +116,7 @@ class Grid:
         for name in ("question", "repeat", "row", "group", "domain"):
             setattr(part, name, getattr(self, name)[trials])
         part.weight = part._mixed(1.0 / np.bincount(part.question)[part.question])
-        part._cells = {}
+        part._cells, part._latest = {}, (None, {})
         return part
 
     def ceiling(self, model: str) -> int | None:
@@ -166,29 +174,27 @@ class Grid:
 
     def _derive(self, arm: Arm) -> Cells:
         self.log.require_model(arm.model)
-        row = self._source_rows(arm)
-        table = self.log.table
-
-        def column(name: str) -> NDArray[Any]:
-            values: NDArray[Any] = table[name].to_numpy()[row]
-            return values
-
+        source = self._source(arm)
+        row, length, was_cut, run_cap = (
+            source[name] for name in ("row", "output_tokens", "truncated", "run_cap")
+        )
         cap = np.inf if arm.cap is None else arm.cap
-        length, was_cut, run_cap = column("output_tokens"), column("truncated"), self._row_cap[row]
-        cut_here = (length > cap) & (column("max_tokens") != cap)
+        cut_here = (length > cap) & (source["max_tokens"] != cap)
         derived = ((run_cap != cap) & (arm.cap is not None)) | cut_here
-        cut_at = np.where(np.isnan(column("cap")), length, column("cap"))
+        cut_at = np.where(np.isnan(source["cap"]), length, source["cap"])
         truncated = was_cut | cut_here
         output_tokens = np.where(cut_here, cap, length)
         cost_usd = np.full(len(row), np.nan)
         if self.prices is not None:
             if arm.model not in self.prices:
                 raise CapwiseError(f"There is no price for {arm.model}: add it to the --prices file.")
-            # A reply of unknown length is not free: it is billed for the cap that cut it, or the arm's mean.
-            counted = output_tokens[(row >= 0) & ~np.isnan(output_tokens)]
-            billed = np.where(np.isnan(length) & was_cut, np.minimum(cut_at, cap), output_tokens)
-            billed = np.nan_to_num(billed, nan=counted.mean() if len(counted) else 0.0)
-            tokens = column("input_tokens"), billed, column("cached_input_tokens")
+            billed = output_tokens
+            if (uncounted := np.isnan(length)).any():
+                # Such a reply is not free: it is billed for the cap that cut it, or at the arm's mean.
+                counted = output_tokens[(row >= 0) & ~uncounted]
+                billed = np.where(uncounted & was_cut, np.minimum(cut_at, cap), output_tokens)
+                billed = np.nan_to_num(billed, nan=counted.mean() if len(counted) else 0.0)
+            tokens = source["input_tokens"], billed, source["cached_input_tokens"]
             cost_usd = np.asarray(self.prices[arm.model].cost_usd(*tokens), float)
         return Cells(
             row=row,
@@ -196,11 +202,22 @@ class Grid:
             derived=derived,
             truncated=truncated,
             unknown=derived & was_cut & ~cut_here & ~(cap <= cut_at),
-            score=np.where(truncated, 0.0, column("correct")),
+            score=np.where(truncated, 0.0, source["correct"]),
             output_tokens=output_tokens,
             cost_usd=cost_usd,
-            latency_s=column("latency_s") * np.where(cut_here, cap / np.fmax(length, 1), 1.0),
+            latency_s=source["latency_s"] * np.where(cut_here, cap / np.fmax(length, 1), 1.0),
         )
+
+    def _source(self, arm: Arm) -> dict[str, NDArray[Any]]:
+        """Columns of each trial's source row. A model's caps mostly share theirs, so the latest are kept."""
+        key = arm if arm.cap in self._shorter_caps[arm.model] else Arm(arm.model)
+        latest_key, source = self._latest
+        if key != latest_key:
+            row = self._source_rows(key)
+            source = {name: self.log.table[name].to_numpy()[row] for name in _SOURCE_COLUMNS}
+            source |= {"row": row, "run_cap": self._row_cap[row]}
+            self._latest = key, source
+        return source
 
     def _source_rows(self, arm: Arm) -> Ints:
         """Per trial, a row recorded at this very cap, else one from the longest run, else -1."""

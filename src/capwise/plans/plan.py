@@ -29,6 +29,11 @@ class Plan:
     def arms(self) -> tuple[Arm, ...]:
         return tuple(stage.arm for stage in self.stages)
 
+    @property
+    def holds_first_reply(self) -> bool:
+        """The first reply is never accepted: it is there for a later one to agree with."""
+        return len(self.stages) > 1 and isinstance(self.stages[0].check, Agrees)
+
     def __str__(self) -> str:
         return " > ".join(
             f"{stage.arm}" + ("" if isinstance(stage.check, Finished) else f" [{stage.check.describe()}]")
@@ -42,7 +47,7 @@ class Plan:
             call = f"ask {stage.model}" + (f" with max_tokens {stage.max_tokens}" if stage.max_tokens else "")
             if position == len(self.stages) - 1 and isinstance(stage.check, Finished):
                 sentence += call
-            elif position == 0 and isinstance(stage.check, Agrees):
+            elif position == 0 and self.holds_first_reply:
                 sentence += f"{call} and hold its reply; then "
             else:
                 sentence += f"{call} and accept the reply if {stage.check.describe()}; otherwise "

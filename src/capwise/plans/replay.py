@@ -1,10 +1,11 @@
 """The one engine that scores fixed arms, routers, cascades and routed cascades on recorded outcomes."""
 
+import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from capwise.plans.rules import AnyOf, Combined, PatternTimeout, TextRule
 
 _MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang the run a second at a time
 _RAISED_OR_UNASKED, _REJECTED, _ACCEPTED = range(3)
+_FLAGS = ("called", "finished", "accepted", "truncated", "derived", "unknown")
+_AMOUNTS = ("stage_score", "stage_cost_usd", "stage_latency_s")
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,11 @@ class Replay:
 
     @property
     def escalated(self) -> Bools:
-        return _total(self.called[1:]) > 0
+        return np.asarray(self.called[1:].any(axis=0))
 
     @property
     def exhausted(self) -> Bools:
-        return self.known & (_total(self.accepted) == 0)
+        return self.known & ~np.asarray(self.accepted.any(axis=0))
 
     @property
     def stage_silent_failure(self) -> Floats:
@@ -127,38 +130,54 @@ def _by_plan(choice: Ints) -> list[tuple[int, Ints | slice]]:
 
 def replay(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
     """Run one plan on every trial, or on each trial the plan that `choice` indexes."""
-    grid = recorded.grid
+    size, errors = len(recorded.grid), Counter[str]()
     plans = (plans,) if isinstance(plans, Plan) else tuple(plans)
     used = [(0, slice(None))] if choice is None else _by_plan(choice)
-    shape = max(len(plans[index].stages) for index, _ in used), len(grid)
-    called, finished, accepted, truncated, derived, unknown = np.zeros((6, *shape), bool)
-    score, cost_usd, latency_s = amounts = np.zeros((3, *shape))
-    known, errors, check_time_s = np.zeros(len(grid), bool), Counter[str](), 0.0
-    for index, trials in used:
-        arms = plans[index].arms
-        stage_cells = [grid.cells(arm) for arm in arms]
-        known[trials] = waiting = np.logical_and.reduce([cells.present[trials] for cells in stage_cells])
-        for position, (stage, cells) in enumerate(zip(plans[index].stages, stage_cells, strict=True)):
-            at = position, trials
-            called[at] = waiting
-            finished[at] = passed = waiting & recorded.finished(arms[position])[trials]
-            truncated[at] = waiting & cells.truncated[trials]
-            derived[at] = waiting & cells.derived[trials]
-            unknown[at] = waiting & cells.unknown[trials]
-            # Masking a float's bits gives 0 even for NaN, and is several times quicker than np.where.
-            mask = waiting.astype(np.int64)
-            for amount, values in zip(amounts, (cells.score, cells.cost_usd, cells.latency_s), strict=True):
-                amount.view(np.int64)[at] = values[trials].view(np.int64) * mask
-            if not isinstance(stage.check, Finished):
-                started, judged = time.perf_counter(), np.flatnonzero(passed)
-                among_all = judged if isinstance(trials, slice) else trials[judged]
-                passed[judged] = verdicts(recorded, stage.check, arms[: position + 1], among_all, errors)
-                check_time_s += time.perf_counter() - started
-            accepted[at] = passed
-            waiting = waiting & ~passed
-    choice = np.zeros(len(grid), np.intp) if choice is None else choice
-    flags = called, finished, accepted, truncated, derived, unknown
-    return Replay(plans, choice, known, *flags, score, cost_usd, latency_s, errors, check_time_s)
+    runs = [_run(recorded, plans[index], trials, errors) for index, trials in used]
+    flags, amounts, _ = runs[0]
+    if len(runs) > 1:
+        stages = max(len(plans[index].stages) for index, _ in used)
+        flags, amounts = np.zeros((len(flags), stages, size), bool), np.zeros((len(amounts), stages, size))
+        for (_, trials), (some_flags, some_amounts, _) in zip(used, runs, strict=True):
+            flags[:, : some_flags.shape[1], trials] = some_flags
+            amounts[:, : some_flags.shape[1], trials] = some_amounts
+    return Replay(
+        plans,
+        np.zeros(size, np.intp) if choice is None else choice,
+        known=flags[0, 0],
+        check_errors=errors,
+        check_time_s=sum(check_time_s for _, _, check_time_s in runs),
+        **dict(zip(_FLAGS, flags, strict=True)),
+        **dict(zip(_AMOUNTS, amounts, strict=True)),
+    )
+
+
+def _run(
+    recorded: Recorded, plan: Plan, trials: Ints | slice, errors: Counter[str]
+) -> tuple[Bools, Floats, float]:
+    """One plan on some trials: [_FLAGS, stages, trials], [_AMOUNTS, stages, trials] and the checks' time."""
+    arms, check_time_s = plan.arms, 0.0
+    stage_cells = [recorded.grid.cells(arm) for arm in arms]
+    waiting = reduce(operator.and_, (cells.present[trials] for cells in stage_cells))
+    flags = np.empty((len(_FLAGS), len(arms), len(waiting)), bool)
+    amounts = np.empty((len(_AMOUNTS), len(arms), len(waiting)), np.int64)
+    for position, (stage, cells) in enumerate(zip(plan.stages, stage_cells, strict=True)):
+        finished = recorded.finished(arms[position])
+        facts = cells.present, finished, finished, cells.truncated, cells.derived, cells.unknown
+        for at, values in enumerate(facts):
+            np.bitwise_and(values[trials], waiting, out=flags[at, position])
+        # Masking a float's bits gives 0 even for NaN, and is several times quicker than np.where.
+        mask = np.negative(waiting.view(np.int8)).astype(np.int64)
+        for at, amount in enumerate((cells.score, cells.cost_usd, cells.latency_s)):
+            np.bitwise_and(amount[trials].view(np.int64), mask, out=amounts[at, position])
+        accepted = flags[_FLAGS.index("accepted"), position]
+        if not isinstance(stage.check, Finished):
+            started, judged = time.perf_counter(), np.flatnonzero(accepted)
+            among_all = judged if isinstance(trials, slice) else trials[judged]
+            accepted[judged] = verdicts(recorded, stage.check, arms[: position + 1], among_all, errors)
+            check_time_s += time.perf_counter() - started
+        waiting = waiting & ~accepted
+    return flags, amounts.view(float), check_time_s
 
 
 def verdicts(

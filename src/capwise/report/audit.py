@@ -89,7 +89,7 @@ def _leaders(audit: Audit) -> RenderableType:
             verdict, margin = "no model gets any right", ""
         elif last["tie"]:
             tied = some((names[model] for model in (last["leader"], *last["tied_with"])), 2)
-            verdict, margin = f"tie: {tied}", f"<{last['detectable_difference'] * 100:.1f}"
+            verdict, margin = f"tie: {tied}", f"({last['detectable_difference'] * 100:.1f})"
         rows.append(
             (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)
         )
@@ -126,7 +126,7 @@ def findings(audit: Audit) -> Iterator[str]:
     if audit.ceilings["cap_matters"].any():
         yield f"  Where it says rerun, the cap hides that: {RERUN}."
     if pooled(audit.leaders)["tie"].any():
-        yield "< A tie, with the smallest difference that this sample could detect."
+        yield "In brackets: the smallest difference that this sample could detect."
     yield from truncation_lines(audit)
     if len(audit.leaders) and len(audit.curves):
         last = audit.complementarity.iloc[-1]
@@ -148,15 +148,15 @@ def truncation_lines(audit: Audit) -> Iterator[str]:
         yield f"Truncated rows: {cuts['truncated']:,} ({how})."
         spend = audit.loops["loop_cost_usd"][audit.loops["loops"] > 0]
         least = "at least " if spend.hasnans else ""
-        cost = f" ({least}{usd(spend.sum())}{price_note(audit)})" if spend.notna().any() else ""
+        cost = f" ({least}{usd(spend.sum())}{price_note(audit.prices)})" if spend.notna().any() else ""
         unread = f", {number(loops['unread'])} without text" if loops["unread"] else ""
         yield f"  Of those: {count(int(loops['loops']), 'loop')}{cost}, {number(loops['unfinished'])} unfinished{unread}."
     if 0 < cuts["no_finish_reason"] < (audit.models["n"] - audit.models["failed"]).sum():
         yield f"Rows without a finish reason: {cuts['no_finish_reason']:,}. Over their cap: {cuts['over_cap']:,}."
 
 
-def price_note(audit: Audit) -> str:
-    illustrative = audit.prices["source"].astype("str").str.contains("illustrative", case=False).any()
+def price_note(prices: pd.DataFrame) -> str:
+    illustrative = prices["source"].astype("str").str.contains("illustrative", case=False).any()
     return " at illustrative prices" if illustrative else ""
 
 

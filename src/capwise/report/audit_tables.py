@@ -41,7 +41,7 @@ def render_full(audit: Audit) -> RenderableType:
         *_patterns(audit),
         *_complementarity(audit),
         *_domains(audit),
-        _title(f"Prices{price_note(audit) and ' (illustrative)'}"),
+        _title(f"Prices{price_note(audit.prices) and ' (illustrative)'}"),
         *(text(f"{names[row['model']]}: {row['source']}") for row in _rows(audit.prices)),
     )
 
@@ -82,7 +82,7 @@ def _scope(audit: Audit, domain: str | None) -> Parts:
         yield _title(f"{model} by cap")
         yield _curve(own if len(own) else recorded[recorded["model"] == model])
     yield text(
-        f"* Derived from a longer run. Tokens and latency are means; $ is per 1,000{price_note(audit)}."
+        f"* Derived from a longer run. Tokens and latency are means; $ is per 1,000{price_note(audit.prices)}."
     )
     if len(leaders := within(audit.leaders)):
         yield _title("Leader at each cap (exact McNemar, Holm-corrected)")

@@ -109,14 +109,12 @@ def _verdict(result: Cascade) -> str:
 
 
 def _alone(result: Cascade) -> RenderableType:
-    wanted = {result.baseline, *(name for arm in result.plan.arms for name in (str(arm), arm.model))}
     rows: list[tuple[str, Any]] = [("This cascade", vars(result))]
     if result.perfect_checker and len(result.plan.stages) > 1:
         rows.append(("With a perfect checker", vars(result.perfect_checker)))
     for row in result.alone.to_dict("records"):
         fewer = f" (on {row['questions']:,})" if row["questions"] < result.questions else ""
-        if row["arm"] in wanted:
-            rows.append((row["arm"] + fewer, row))
+        rows.append((row["arm"] + fewer, row))
     columns: list[tuple[str, str, Callable[[float], str]]] = [
         ("Accuracy", "accuracy", percent),
         ("Cost per\n1,000", "cost_usd", per_thousand),
@@ -131,6 +129,8 @@ def _alone(result: Cascade) -> RenderableType:
 
 
 def _method(result: Cascade) -> Iterator[str]:
+    if result.plan.holds_first_reply:
+        yield "The first reply is only held: each counts as escalated, and if correct as a false rejection."
     if result.grid.weights:
         yield "Figures and counts follow the traffic mix of --weights."
     if len(result.grid) > result.grid.questions():
@@ -139,8 +139,7 @@ def _method(result: Cascade) -> Iterator[str]:
         yield f"{count(result.derived_calls, 'call')} derived from runs at another cap."
     if result.estimated_calls:
         yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
-    shown = {Arm.parse(result.baseline).model, result.baseline, *(arm.model for arm in result.plan.arms)}
-    yield f"Prices: {some(result.prices.loc[result.prices['model'].isin(shown), 'source'].unique(), 10)}."
+    yield f"Prices: {some(result.prices['source'].unique(), 10)}."
 
 
 def _arm(row: Any) -> Arm:

@@ -84,24 +84,26 @@ def render_estimate(result: Estimate) -> RenderableType:
 
 def _break_even(values: Mapping[str, Any], escalation_rate: float) -> Iterator[str]:
     name = "break_even_escalation_rate"
+    past = " past the second stage" if values.get("holds_first_reply") else ""
     if values[name] <= 0:
-        yield "No escalation rate breaks even: the first stage alone costs as much as the baseline."
+        yield "No escalation rate breaks even: what every request pays already matches the baseline."
     elif values[name] >= 1:
-        yield "It would be cheaper than the baseline even if every request escalated."
+        yield f"It would be cheaper than the baseline even if every request escalated{past}."
     elif math.isfinite(values[name]):
         rate = with_interval(values, name, percent) if f"{name}_low" in values else percent(values[name])
-        yield f"It breaks even at an escalation rate of {rate}, and now escalates {percent(escalation_rate)}."
+        yield f"It breaks even if {rate} of requests escalate{past}; {percent(escalation_rate)} do."
 
 
 def _check(result: Economics) -> Iterator[str]:
     if not result.checks_per_question:
         return
     stated = result.assumptions
-    yield (
-        f"Checks run {result.checks_per_question:.2f} times a request, at a stated "
-        f"{usd(stated.check_cost_usd)} and {seconds(stated.check_latency_s)} each "
-        f"({usd(result.monthly_check_spend_usd)} a month)."
-    )
+    yield f"Checks run {result.checks_per_question:.2f} times a request."
+    if stated.check_cost_usd or stated.check_latency_s:
+        yield (
+            f"Every figure includes a stated {usd(stated.check_cost_usd)} and {seconds(stated.check_latency_s)} "
+            f"for each ({usd(result.monthly_check_spend_usd)} a month)."
+        )
     if math.isfinite(result.measured_check_time_s):
         yield f"One took {seconds(result.measured_check_time_s)} here."
     if result.break_even_check_cost_usd > 0:

@@ -1,7 +1,6 @@
 """One plan replayed on every question of a log, beside each model alone and a perfect checker."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -11,13 +10,14 @@ import pandas as pd
 
 from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
+from capwise.outcomes.cautions import ceiling_warning
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Price, find_prices
+from capwise.outcomes.prices import find_prices
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
-from capwise.outcomes.wording import some
-from capwise.plans.check import Agrees, Finished
+from capwise.outcomes.wording import count, some
+from capwise.plans.check import Finished
 from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan
 from capwise.plans.recorded import Recorded
@@ -25,7 +25,7 @@ from capwise.plans.replay import Replay, replay
 from capwise.plans.rules import Function
 from capwise.plans.spec import leaves, prepare, require_inputs
 from capwise.study.cascade_alternatives import compare, perfect_checker
-from capwise.study.cascade_figures import Figures, Tally, counted_weight
+from capwise.study.cascade_figures import Figures, Tally, counted_weight, known_weight
 from capwise.study.cascade_summary import ReplaySummary, summarise
 from capwise.study.economics import Assumptions, Economics, economics, with_check_costs
 
@@ -44,7 +44,7 @@ class Cascade(ReplaySummary):
     accuracy_difference: float
     accuracy_difference_low: float
     accuracy_difference_high: float
-    alone: pd.DataFrame  # each stage's arm, each model with a price, and the baseline
+    alone: pd.DataFrame  # each stage's arm, its model as recorded, and the baseline
     perfect_checker: Figures | None  # None without labels
     prices: pd.DataFrame
     economics: Economics | None
@@ -77,21 +77,34 @@ def cascade(
         prepare(stage.check)
     log = log if isinstance(log, Log) else read_log(log)
     plan = _fitted_to(log, plan)
-    given = None if baseline is None else _arm_in(log, Arm.parse(str(baseline)))
-    arms = [*plan.arms, *([given] if given else [])]
-    priced = _prices(log, [arm.model for arm in arms], prices)
-    grid = Grid(log, priced, read_weights(weights, log.domains))
+    mix, models = read_weights(weights, log.domains), [stage.model for stage in plan.stages]
+    priced = find_prices(dict.fromkeys(models), prices, log)
+    unpriced = []
+    for base in _baselines(log, plan, mix) if baseline is None else [arm_in(log, Arm.parse(str(baseline)))]:
+        try:
+            priced |= find_prices([base.model], prices, log)
+            break
+        except CapwiseError:
+            if baseline is not None:
+                raise
+            unpriced.append(base.model)
+    # Other models' replies are never read, and their repeats make no trials.
+    grid = Grid(log.take(log.table["model"].isin(priced)), priced, mix)
 
     free = replay(Recorded(grid), plan)
     charged = with_check_costs(free, assumptions) if assumptions else free
     summary = summarise(grid, charged, seed=seed)
-    models = [Arm(model) for model in priced]
-    alone = compare(grid, charged, list(dict.fromkeys([*arms, *models])), seed=seed)
-    base = given or _most_accurate(alone, models, summary.questions) or Arm(plan.stages[-1].model)
+    alone = compare(grid, charged, list(dict.fromkeys([*plan.arms, *map(Arm, models), base])), seed=seed)
     if str(base) not in set(alone["arm"]):
         raise CapwiseError(f"The baseline {base} has no outcome on any question that the plan has.")
     against = alone.set_index("arm").filter(regex="^(saving|accuracy_difference)").loc[str(base)]
-    warnings = [*summary.warnings, *_warnings(grid, free, summary, base, assumptions), *log.warnings]
+    warnings = [*summary.warnings, *_warnings(grid, free, summary, base, assumptions)]
+    if unpriced:
+        warnings.append(f"More accurate than the baseline, but without a price: {some(unpriced)}.")
+    if unasked := len(log.table["question_id"].cat.categories) - grid.questions():
+        warnings.append(f"None of these models was run on {count(unasked, 'other question')} of the log.")
+    others = {ceiling_warning(ceiling) for ceiling in log.ceilings if ceiling.model not in priced}
+    warnings += [warning for warning in log.warnings if warning not in others]
     return Cascade(
         **vars(summary) | {"warnings": tuple(warnings)},
         plan=plan,
@@ -99,7 +112,7 @@ def cascade(
         baseline=str(base),
         **{str(name): value for name, value in against.items()},
         alone=alone,
-        perfect_checker=_perfect(grid, free, seed) if log.labelled else None,
+        perfect_checker=_perfect(grid, free, seed) if grid.log.labelled else None,
         prices=pd.DataFrame([{"model": model, **asdict(price)} for model, price in priced.items()]),
         economics=economics(grid, free, base, assumptions, seed=seed) if assumptions else None,
         seed=seed,
@@ -108,7 +121,7 @@ def cascade(
     )
 
 
-def _arm_in(log: Log, arm: Arm) -> Arm:
+def arm_in(log: Log, arm: Arm) -> Arm:
     """A name such as claude-3-opus@20240229 is a model, not a cap, if the log says so."""
     arm = Arm(str(arm)) if str(arm) in log.models else arm
     log.require_model(arm.model)
@@ -118,7 +131,7 @@ def _arm_in(log: Log, arm: Arm) -> Arm:
 def _fitted_to(log: Log, plan: Plan) -> Plan:
     stages = []
     for stage in plan.stages:
-        arm = _arm_in(log, stage.arm)
+        arm = arm_in(log, stage.arm)
         require_inputs(stage.check, log)
         if arm.cap is not None:
             rows = log.table.loc[log.table["model"] == arm.model, ["output_tokens", "max_tokens"]]
@@ -132,22 +145,21 @@ def _fitted_to(log: Log, plan: Plan) -> Plan:
     return Plan(tuple(stages))
 
 
-def _prices(log: Log, needed: list[str], source: str | Path | pd.DataFrame | None) -> dict[str, Price]:
-    with suppress(CapwiseError):
-        return find_prices(dict.fromkeys([*needed, *log.models]), source, log)
-    prices = find_prices(dict.fromkeys(needed), source, log)
-    for model in (model for model in log.models if model not in prices):
-        with suppress(CapwiseError):
-            prices |= find_prices([model], source, log)
-    return prices
-
-
-def _most_accurate(alone: pd.DataFrame, models: list[Arm], questions: int) -> Arm | None:
-    """By paired difference from the cascade, since models may have been run on different questions."""
-    named = {str(arm): arm for arm in models}
-    rows = alone[alone["arm"].isin(named) & (alone["questions"] >= _BASELINE_COVERAGE * questions)]
-    rows = rows.dropna(subset="accuracy_difference").round({"accuracy_difference": 12})
-    return named[rows.sort_values(["accuracy_difference", "cost_usd"])["arm"].iloc[0]] if len(rows) else None
+def _baselines(log: Log, plan: Plan, mix: Mapping[str, float] | None) -> list[Arm]:
+    """Models as recorded, most accurate first. The plan's last model is always among them, and wins ties."""
+    last, grid = Arm(plan.stages[-1].model), Grid(log, weights=mix)
+    own = grid.cells(last)
+    if not log.labelled or not own.present.any():
+        return [last]
+    # Paired with that model, since models may have been run on different questions.
+    leads = {last: 0.0}
+    for arm in map(Arm, log.models):
+        cells = grid.cells(arm, keep=False)
+        shared = own.present & cells.present
+        if shared.sum() >= _BASELINE_COVERAGE * own.present.sum():
+            difference = (cells.score - own.score)[shared]
+            leads[arm] = round(np.average(difference, weights=known_weight(grid, shared)[shared]), 12)
+    return sorted(leads, key=lambda arm: -leads[arm])
 
 
 def _perfect(grid: Grid, result: Replay, seed: int) -> Figures:
@@ -161,7 +173,7 @@ def _warnings(
 ) -> Iterator[str]:
     stages = result.plans[0].stages
     for stage, row in zip(stages, summary.stages.to_dict("records"), strict=True):
-        held = row["stage"] == 1 and isinstance(stage.check, Agrees) and len(stages) > 1
+        held = row["stage"] == 1 and result.plans[0].holds_first_reply
         if row["calls"] > row["truncated"] and not row["accepted"] and not held:
             yield f"Stage {row['stage']} accepts no reply: make sure that its check fits the replies."
         flawless = row["catch_rate"] == 1 and row["false_rejection_rate"] == 0
@@ -185,5 +197,3 @@ def _warnings(
     stated = assumptions and (assumptions.check_cost_usd or assumptions.check_latency_s)
     if stated and all(isinstance(stage.check, Finished) for stage in stages):
         yield "`finished` is free and instant: the check's stated cost applies only to the imagined checker."
-    if unpriced := [model for model in grid.log.models if model not in (grid.prices or ())]:
-        yield f"Not compared, for lack of a price: {some(unpriced)}."

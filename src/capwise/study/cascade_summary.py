@@ -156,9 +156,13 @@ def _samples(grid: Grid, replay: Replay, seed: int) -> pd.DataFrame:
     arms = [replay.plans[plan].arms[at] for plan, at in zip(replay.choice[trial], position, strict=True)]
     rows = [grid.cells(arm).row[one] for arm, one in zip(arms, trial, strict=True)]
 
+    # Reading these rows alone keeps the rest of the log's text on disk.
+    distinct, order = np.unique(np.array(rows, np.intp), return_inverse=True)
+    few = log.take(np.bincount(distinct, minlength=len(log.table)) > 0) if rows else None
+
     def texts(name: str) -> list[Any]:
-        column = log.column(name) if rows else None
-        return [None if column is None or pd.isna(column.iloc[row]) else column.iloc[row] for row in rows]
+        column = few.column(name) if few else None
+        return [None if column is None or pd.isna(column.iloc[at]) else column.iloc[at] for at in order]
 
     samples = log.table[["question_id", "domain", "model"]].iloc[rows].astype("str").reset_index(drop=True)
     return samples.assign(

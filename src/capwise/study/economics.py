@@ -1,7 +1,9 @@
 """What a replayed plan or policy would cost in deployment, and what would change that."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import pandas as pd
 from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.grid import Bools, Floats, Grid
-from capwise.plans.check import Agrees, Finished
+from capwise.plans.check import Finished
 from capwise.plans.replay import Replay
 from capwise.scoring.intervals import Bootstrap, interval, ratio
 from capwise.study.cascade_figures import known_weight
@@ -52,6 +54,7 @@ class Economics:
     monthly_saving_usd: float
     monthly_saving_usd_low: float
     monthly_saving_usd_high: float
+    holds_first_reply: bool  # for some questions; the two rates here then count from the second stage
     escalation_rate: float
     # Above this the baseline is cheaper. Under 0: it always is. Over 1: it never is. NaN: nothing escalates.
     break_even_escalation_rate: float
@@ -70,7 +73,7 @@ class Economics:
 def checked(replay: Replay) -> Bools:
     """[stages, trials]: a check other than `finished` read the reply."""
     reads = replay.gather(lambda stage: not isinstance(stage.check, Finished), False)
-    reads[0] &= replay.gather(lambda stage: not isinstance(stage.check, Agrees), False)[0]  # only held
+    reads[0] &= ~_held(replay)
     result: Bools = reads & replay.finished
     return result
 
@@ -110,14 +113,8 @@ def economics(
 
     charged, runs = with_check_costs(replay, assumptions), checked(replay).sum(axis=0)
     cost_usd, base_score = charged.cost_usd, np.where(grid.finished(baseline), base.score, 0.0)
-    first, escalated, base_cost = (
-        means(charged.stage_cost_usd[0]),
-        means(replay.escalated),
-        means(base.cost_usd),
-    )
-    per_escalation = ratio(means(cost_usd) - first, escalated)
-    if not escalated[0] and len(replay.called) > 1:
-        per_escalation = means(replay.gather(lambda stage: grid.cells(stage.arm).cost_usd)[1])
+    base_cost = means(base.cost_usd)
+    certain_usd, escalated, per_escalation_usd = _escalations(grid, charged, means)
 
     runs_per_question = float(means(runs)[0])
     check_usd = assumptions.check_cost_usd * runs_per_question
@@ -135,8 +132,9 @@ def economics(
         **monthly("monthly_spend_usd", cost_usd),
         **monthly("baseline_monthly_spend_usd", base.cost_usd),
         **monthly("monthly_saving_usd", base.cost_usd - cost_usd),
+        holds_first_reply=bool(_held(replay).any()),
         escalation_rate=float(escalated[0]),
-        **interval("break_even_escalation_rate", ratio(base_cost - first, per_escalation)),
+        **interval("break_even_escalation_rate", ratio(base_cost - certain_usd, per_escalation_usd)),
         checks_per_question=runs_per_question,
         monthly_check_spend_usd=volume * check_usd,
         break_even_check_cost_usd=float(ratio(base_cost[0] - means(replay.cost_usd)[0], runs_per_question)),
@@ -146,6 +144,22 @@ def economics(
         checker_sweep=sweep[sweep["catch_rate"].isin(CATCH_RATES[::10])].reset_index(drop=True),
         checker_needed=_needed(sweep),
     )
+
+
+def _held(replay: Replay) -> Bools:
+    held: Bools = np.array([plan.holds_first_reply for plan in replay.plans])[replay.choice] & replay.known
+    return held
+
+
+def _escalations(grid: Grid, replay: Replay, means: Callable[[Any], Floats]) -> tuple[Floats, Floats, Floats]:
+    """The cost that every question incurs, the share that go on, and what each of those adds."""
+    position, certain = np.arange(len(replay.called))[:, None], 1 + _held(replay)
+    certain_usd = means((replay.stage_cost_usd * (position < certain)).sum(axis=0))
+    escalated = means((replay.called & (position == certain)).any(axis=0))
+    if escalated[0]:
+        return certain_usd, escalated, ratio(means(replay.cost_usd) - certain_usd, escalated)
+    unreached = replay.gather(lambda stage: grid.cells(stage.arm).cost_usd) * (position == certain)
+    return certain_usd, escalated, means(unreached.sum(axis=0))
 
 
 def _judged(sweep: pd.DataFrame, base_accuracy: float, base_cost_usd: float, max_drop: float) -> pd.DataFrame:

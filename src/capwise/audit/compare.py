@@ -1,0 +1,199 @@
+"""Two arms compared fairly: two models, two caps, or before and after a change."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from capwise.audit.change import Change, SignTest, attribution, domain_changes, kind_moves, paired_change
+from capwise.audit.confounds import Factor, differing_factors, is_confounded, refusal, unverified
+from capwise.audit.curves import cell_kinds
+from capwise.audit.gate import GateResult, apply_gate, read_gate
+from capwise.audit.measures import gate_figures
+from capwise.audit.pricing import PartlyPricedGrid, Prices, known_prices, price_sources, unpriced_warning
+from capwise.audit.sample import Sample
+from capwise.audit.selection import Run, Selection, select
+from capwise.audit.stages import ROLES, Tryout, arm_rows, cascade_rows, cost_per_success, try_out
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.cautions import ceiling_warning
+from capwise.outcomes.grid import Bools, Grid
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import Price
+from capwise.outcomes.read import LogSource
+from capwise.outcomes.wording import some
+from capwise.plans.check import Agrees, Check, Finished
+from capwise.plans.recorded import Recorded
+from capwise.plans.spec import parse_check, prepare, require_inputs
+
+_NOTABLE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Figures are on the questions that both arms have an outcome for. docs/compare.md lists the columns."""
+
+    factors: tuple[Factor, ...]  # what differs between the arms
+    confounded: bool  # true only where the refusal was overridden
+    missing: float  # questions that both were asked, and that are left out
+    paired: Change
+    arms: pd.DataFrame  # the baseline, then the candidate
+    domains: pd.DataFrame
+    sign_test: SignTest | None
+    moves: pd.DataFrame
+    attribution: pd.DataFrame
+    control: Change | None
+    check: str
+    fallback: str | None
+    cascade: pd.DataFrame  # empty without a fallback
+    prices: pd.DataFrame
+    gate: GateResult | None
+    warnings: tuple[str, ...] = ()
+
+
+def compare(
+    log: Log | LogSource,
+    baseline: str | Arm,
+    candidate: str | Arm,
+    *,
+    prices: Prices = None,
+    check: str | Check | None = None,
+    fallback: str | Arm | None = None,
+    control: str | Arm | Sequence[str | Arm] = (),
+    gate: str | Path | None = None,
+    allow_confounded: bool = False,
+    seed: int = 0,
+) -> Comparison:
+    """Compare a candidate with a baseline, question by question.
+
+    An arm is MODEL or MODEL@CAP, and may go on with `,COLUMN=VALUE` or `,file=NAME` to pick out one run.
+    `control` is another model to put through the same change, the baseline run again, or a pair of arms.
+    """
+    criteria = None if gate is None else read_gate(gate)
+    check = parse_check(check) if isinstance(check, str) else check or Finished()
+    if isinstance(check, Agrees):
+        raise CapwiseError("--check agrees needs an earlier reply, and a first stage has none.")
+    controls = [control] if isinstance(control, str | Arm) else control
+    chosen = select(log, str(baseline), str(candidate), fallback and str(fallback), list(map(str, controls)))
+    chosen.log.require_labels()
+    require_inputs(check, chosen.log)
+    prepare(check)
+    runs = chosen.baseline, chosen.candidate
+    priced = [*runs, *filter(None, [chosen.fallback])]
+    known = _prices(priced, prices, chosen.log)
+    grid = PartlyPricedGrid(chosen.log, known)
+    sample, paired = Sample(grid), _paired(grid, *runs)
+    factors = differing_factors(grid, chosen, paired)
+    if is_confounded(factors) and not allow_confounded:
+        raise refusal(factors)
+
+    before, after = (grid.cells(run.arm) for run in runs)
+    recorded = Recorded(grid)
+    tryouts = (
+        try_out(recorded, runs[0], check, chosen.fallback),
+        try_out(recorded, runs[1], check, chosen.fallback),
+    )
+    costs = cost_per_success(grid, tryouts, seed)
+    asked = _asked(grid, runs[0]) & _asked(grid, runs[1])
+    missing = float(sample.total(asked & ~paired)[0])
+    ruling = None
+    if criteria is not None:
+        figures = gate_figures(grid, sample, tryouts, costs, paired, missing, seed)
+        ruling = apply_gate(criteria, figures, sample.total(asked)[0])
+    domains, sign_test = domain_changes(sample, before, after)
+    kinds = cell_kinds(grid, runs[0].arm.model, before), cell_kinds(grid, runs[1].arm.model, after)
+    result = Comparison(
+        factors=factors,
+        confounded=is_confounded(factors),
+        missing=missing,
+        paired=_change(grid, sample, *runs),
+        arms=arm_rows(grid, sample, tryouts, paired),
+        domains=domains,
+        sign_test=sign_test,
+        moves=kind_moves(sample, *kinds),
+        attribution=attribution(sample, before, after),
+        control=chosen.control and _change(grid, sample, *chosen.control),
+        check=check.describe(),
+        fallback=chosen.fallback and str(chosen.fallback),
+        cascade=cascade_rows(grid, sample, tryouts, chosen.fallback, costs)
+        if chosen.fallback
+        else pd.DataFrame(),
+        prices=price_sources(known),
+        gate=ruling,
+    )
+    warnings = [*_warnings(result, tryouts), *unverified(grid, chosen, paired), *_from_log(chosen)]
+    if chosen.fallback:
+        warnings += unpriced_warning(dict.fromkeys(run.arm.model for run in priced), known)
+    return replace(result, warnings=tuple(warnings))
+
+
+def _prices(runs: Sequence[Run], prices: Prices, log: Log) -> dict[str, Price]:
+    """A filtered run has its model's price, or failing that, one fitted to its own rows."""
+    listed = known_prices(dict.fromkeys(run.model for run in runs), prices, log)
+    unlisted = [run.arm.model for run in runs if run.model not in listed and run.filters]
+    found = {run.arm.model: listed[run.model] for run in runs if run.model in listed}
+    return found | known_prices(unlisted, None, log)
+
+
+def _asked(grid: Grid, run: Run) -> Bools:
+    table = grid.log.table
+    return np.isin(grid.question, table["question_id"].cat.codes[table["model"] == run.arm.model])
+
+
+def _paired(grid: Grid, one: Run, other: Run) -> Bools:
+    paired = grid.cells(one.arm).present & grid.cells(other.arm).present
+    if not paired.any():
+        cause = "the questions differ, or the calls failed"
+        if (_asked(grid, one) & _asked(grid, other)).any():
+            cause = "the calls failed, or a cap cannot be derived without output_tokens"
+        raise CapwiseError(f"No question has an outcome for both {one} and {other}: {cause}.")
+    return paired
+
+
+def _change(grid: Grid, sample: Sample, one: Run, other: Run) -> Change:
+    _paired(grid, one, other)
+    return paired_change(sample, (str(one), str(other)), grid.cells(one.arm), grid.cells(other.arm))
+
+
+def _warnings(result: Comparison, tryouts: tuple[Tryout, Tryout]) -> Iterator[str]:
+    questions, control = result.paired.questions, result.control
+    if result.confounded:
+        yield f"Confounded, and allowed on request: the arms differ in {some(result.factors, 6)}."
+    if control is not None and control.verdict != "tie":
+        yield f"The control moved too, by {control.change * 100:+.1f} points: something else changed."
+    elif control is not None and 0 < abs(result.paired.change) <= abs(control.change):
+        yield f"The change is no larger than the control's {control.change * 100:+.1f} points."
+    arms = result.arms.set_index("role").to_dict("index")
+    for role, rival in (ROLES, ROLES[::-1]):
+        arm, other = arms[role], arms[rival]
+        spared = other["finished"] - arm["finished"]
+        if spared >= _NOTABLE * questions and arm["silent_failures"] < other["silent_failures"]:
+            yield (
+                f"The {role}'s {questions - arm['finished']:,.0f} unfinished replies flatter it: "
+                "a reply that never ends cannot fail silently, so rerun both arms at a larger cap."
+            )
+        if arm["unknown"]:
+            yield f"{arm['unknown']:,.0f} of the {role}'s replies were cut at a smaller cap: scored as no success."
+    if result.missing:
+        yield f"{result.missing:,.0f} questions lack an outcome for one arm, as after a failed call: left out."
+    if len(result.cascade) and (covered := result.cascade["questions"].iloc[0]) < questions:
+        yield f"The fallback has outcomes for {covered:,.0f} of {questions:,.0f} questions: the cascade covers those."
+    if errors := tryouts[0].check_errors + tryouts[1].check_errors:
+        yield f"The check raised {errors.total():,} times, each a rejection: {errors.most_common(1)[0][0]}"
+
+
+def _from_log(chosen: Selection) -> list[str]:
+    """The log's warnings, less those on other models' ceilings and those that renaming a run sets off."""
+    runs = [
+        run for run in (chosen.baseline, chosen.candidate, chosen.fallback, *(chosen.control or ())) if run
+    ]
+    involved = {run.arm.model for run in runs}
+    others = {ceiling_warning(ceiling) for ceiling in chosen.log.ceilings if ceiling.model not in involved}
+    renamed = any(run.filters for run in runs)
+    return [
+        warning
+        for warning in chosen.log.warnings
+        if warning not in others and not (renamed and warning.startswith("The served model"))
+    ]

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server that runs a policy's plans against live models."""

@@ -1,0 +1,1 @@
+"""A one-stage policy inside LiteLLM's proxy."""

@@ -1,0 +1,106 @@
+"""The plans that a policy may choose from, and what each of them did on every trial."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Bools, Floats, Ints
+from capwise.plans.plan import Plan
+from capwise.routing.examples import Split
+from capwise.routing.learned import Learned
+from capwise.routing.verdicts import Bench
+
+MAX_STAGES = 3
+_EXHAUSTED_HANDICAP = 0.1  # a reply marked as unchecked is worth less than the same reply accepted
+_HANDICAP = 0.1
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each is [questions, plans] but `familiar`. The first plans are the arms alone, in order."""
+
+    success: Floats
+    cost_usd: Floats
+    familiar: Bools
+
+
+def stage_arms(plans: Sequence[Plan], arms: Sequence[Arm]) -> Ints:
+    """[MAX_STAGES, plans]: each stage's arm. A shorter plan repeats its last."""
+    index = {arm: position for position, arm in enumerate(arms)}
+    stages = max(MAX_STAGES, *(len(plan.stages) for plan in plans))
+    return np.array(
+        [[index[plan.arms[min(at, len(plan.arms) - 1)]] for plan in plans] for at in range(stages)]
+    )
+
+
+@dataclass(frozen=True)
+class Menu:
+    plans: tuple[Plan, ...]
+    offered: Bools  # [versions, plans]: on that version's shortlist
+    learned: Bools  # [plans]: has a learned check
+    stages: Ints  # [plans]
+    handicap: Floats  # [plans]: accuracy by which a plan must beat the plainest to be preferred
+    flagging: Floats  # [plans]: the part of that for replies that the last check marks as unchecked
+    score: Floats  # [trials, plans], and so are the next three
+    cost_usd: Floats
+    silent_failure: Floats
+    latency_s: Floats
+    called: Bools  # [trials, MAX_STAGES, plans]
+    stage_cost_usd: Floats  # [MAX_STAGES, plans]: mean over training trials, as is the next
+    served: Floats
+
+    @classmethod
+    def of(cls, bench: Bench, offered: Mapping[Plan, Bools]) -> "Menu":
+        split, count = bench.split, len(offered)
+        totals = np.zeros((4, count, len(bench.examples)), np.float32)
+        called = np.zeros((MAX_STAGES, count, len(bench.examples)), bool)
+        means, flagged = np.zeros((2, MAX_STAGES, count)), np.zeros(count)
+        weight = _weights(split)
+        for index, plan in enumerate(offered):
+            run, stages = bench.replay(plan), len(plan.stages)
+            totals[:, index] = run.score, run.cost_usd, run.stage_silent_failure.sum(axis=0), run.latency_s
+            called[:stages, index] = run.called
+            means[:, :stages, index] = run.stage_cost_usd @ weight, run.served @ weight
+            flagged[index] = (run.finished[-1] & ~run.accepted[-1]) @ weight
+        learned = np.array(
+            [any(isinstance(stage.check, Learned) for stage in plan.stages) for plan in offered]
+        )
+        stages_of = np.array([len(plan.stages) for plan in offered])
+        handicap = (
+            _HANDICAP * (stages_of - 1 + learned) / np.sqrt(len(split.train)) + _EXHAUSTED_HANDICAP * flagged
+        )
+        return cls(
+            tuple(offered),
+            np.array(list(offered.values())).T,
+            learned,
+            stages_of,
+            handicap,
+            _EXHAUSTED_HANDICAP * flagged,
+            *(np.ascontiguousarray(total.T) for total in totals),
+            called.transpose(2, 0, 1),
+            *means,
+        )
+
+
+def _weights(split: Split) -> Floats:
+    weight = np.zeros(len(split.fold))
+    weight[split.train] = split.weight / split.weight.sum()
+    return weight
+
+
+def best_plans(success: Floats, cost_usd: Floats, rates: Floats, offered: Bools, version: Ints) -> Ints:
+    """[rates, trials]: the plan with the highest `success - rate * cost` on each trial's version's list."""
+    choice = np.zeros((len(rates), len(version)), np.intp)
+    for one in np.unique(version):
+        rows, plans = np.flatnonzero(version == one), np.flatnonzero(offered[one])
+        gain, spend = success[rows][:, plans], cost_usd[rows][:, plans]
+        for step, rate in enumerate(rates.tolist()):
+            choice[step, rows] = plans[(gain - rate * spend).argmax(axis=1)]
+    return choice
+
+
+def chosen(values: Floats, choice: Ints) -> Floats:
+    """From [trials, plans] values, those of the [..., trials] chosen plans."""
+    return values[np.arange(len(values)), choice]

@@ -1,0 +1,123 @@
+"""The whole procedure run on training trials alone, and what it then does on the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from capwise.outcomes.grid import Bools, Floats, Ints
+from capwise.plans.plan import Plan
+from capwise.plans.replay import Replay, replay
+from capwise.routing.candidates import Candidates, Family, Learner
+from capwise.routing.choose import Choice, Option, choose
+from capwise.routing.examples import Split
+from capwise.routing.learned import Learned
+from capwise.routing.menu import chosen
+from capwise.routing.paper import fit_paper
+from capwise.scoring.folds import FOLDS
+from capwise.scoring.frontier import exchange_rates
+from capwise.study.prepare import Job
+
+CURVE_RATES = 60
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Plans for some trials. Learned checks carry their verdicts, so the plans replay without their model."""
+
+    family: Family
+    plans: tuple[Plan, ...]
+    trials: Ints
+    choice: Ints
+
+    @classmethod
+    def of(cls, candidates: Candidates, option: Option, trials: Ints) -> "Assignment":
+        used, choice = np.unique(option.choice[trials], return_inverse=True)
+        plans = tuple(candidates.bench.settle(candidates.menu.plans[index], Learned) for index in used)
+        return cls(option.family, plans, trials, choice)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A family of policies at each exchange rate, on the test trials."""
+
+    score: Floats  # [rates, test trials]
+    cost_usd: Floats
+    commonest: tuple[str, ...]  # [rates]: the plan that most of them got
+
+
+@dataclass(frozen=True)
+class Predicted:
+    curves: dict[Family, Curve]
+    success: Floats  # [test trials, arms]
+    success_without_cap: Floats
+    training_accuracy: Floats  # [1 + domains, arms]: overall, then in each domain that has training trials
+    training_cost_usd: Floats  # [arms]
+
+
+@dataclass(frozen=True)
+class Fold:
+    test: Ints
+    familiar: Bools  # [test trials]
+    chosen: Assignment
+    fixed_arm: Assignment  # what it chooses when only fixed arms are allowed
+    predicted: Predicted | None
+
+
+def learn(job: Job, training: Bools, seed: int) -> tuple[Learner, Candidates, Choice]:
+    learner = Learner(job.replies, Split.of(job.grid, training, seed), job.method)
+    candidates = learner.candidates(job.max_stages, job.objective)
+    return learner, candidates, choose(candidates, job.objective, job.families)
+
+
+def run_fold(job: Job, training: Bools, test: Ints, seed: int, curves: bool) -> Fold:
+    """A limit that these training trials cannot meet is relaxed to the nearest that they can."""
+    learner, candidates, choice = learn(job, training, seed)
+    arm = choose(candidates, job.objective, [Family.FIXED_ARM])
+    return Fold(
+        test,
+        candidates.unseen.familiar[test],
+        Assignment.of(candidates, choice.option, test),
+        Assignment.of(candidates, arm.option, test),
+        _predict(job, learner, candidates, training, test) if curves else None,
+    )
+
+
+def replay_assignments(job: Job, assignments: Sequence[Assignment]) -> Replay:
+    """One replay of them all, through the same engine and rule checks as any other. Other trials are unknown."""
+    plans: list[Plan] = []
+    choice, assigned = np.zeros(len(job.grid), np.intp), np.zeros(len(job.grid), bool)
+    for assignment in assignments:
+        choice[assignment.trials], assigned[assignment.trials] = len(plans) + assignment.choice, True
+        plans += assignment.plans
+    result = replay(job.examples.recorded, plans, choice)
+    result.known[~assigned] = False
+    return result
+
+
+def _predict(job: Job, learner: Learner, candidates: Candidates, training: Bools, test: Ints) -> Predicted:
+    examples, split, grid = job.examples, candidates.split, job.grid
+    # The plain router is as --max-stages 1 would fit it, with its own shrinkage.
+    router = candidates if job.max_stages == 1 else learner.candidates(1, job.objective)
+    # One list for all folds, to line their curves up. It sets where they are sampled, and decides nothing.
+    rates = exchange_rates(np.average(examples.cost_usd, axis=0, weights=examples.weight), CURVE_RATES)
+    curves = {}
+    for family in job.families:
+        source = router if family is Family.ROUTER else candidates
+        choice, menu = source.choices(family, rates)[:, test], source.menu
+        commonest = tuple(str(menu.plans[np.bincount(row).argmax()]) for row in choice)
+        curves[family] = Curve(
+            chosen(menu.score[test], choice), chosen(menu.cost_usd[test], choice), commonest
+        )
+    success = router.unseen.success[test, : len(examples.arms)]
+    if job.method == "paper":
+        blind = fit_paper(examples, training, with_cap=False)
+        without_cap = blind.success(examples.questions.statistics[test], examples.embeddings[test])
+    else:
+        same_model = examples.layout.model[:, None] == examples.layout.model
+        without_cap = success @ (same_model / same_model.sum(axis=0))
+    inside = (grid.domain[split.train] == np.arange(len(grid.domains))[:, None]) * split.weight
+    inside = np.where(inside.any(axis=1, keepdims=True), inside, split.weight)
+    by_domain = inside @ examples.score[split.train] / inside.sum(axis=1, keepdims=True)
+    accuracy = np.vstack([split.mean(examples.score), by_domain])
+    return Predicted(curves, success, without_cap, accuracy, candidates.means[1, FOLDS, : len(examples.arms)])

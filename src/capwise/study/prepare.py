@@ -1,0 +1,206 @@
+"""From a log and the user's options to what the folds learn from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict, get_args
+
+import numpy as np
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Grid
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import find_prices
+from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.weights import read_weights
+from capwise.outcomes.wording import count, some
+from capwise.plans.check import Agrees, Check, Finished
+from capwise.plans.expression import Expression
+from capwise.plans.spec import leaves, parse_check, prepare, require_inputs
+from capwise.routing.candidates import Family, Method
+from capwise.routing.examples import Examples
+from capwise.routing.menu import MAX_STAGES
+from capwise.routing.objective import Objective
+from capwise.routing.parallel import Progress
+from capwise.routing.verdicts import Replies
+from capwise.study.cascade import arm_in
+
+Prices = str | Path | pd.DataFrame | None
+
+MIN_QUESTIONS = 20
+MAX_QUESTIONS = 30_000  # past this, a sample: intervals are already under half a point
+_FEW_QUESTIONS = 200
+_LEAST_COVERAGE = 0.5
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `fit`, `evaluate` and `run_study`. Each is a flag of the same name."""
+
+    budget: float | None  # dollars per 1,000 requests
+    max_drop: float | None  # points; 1 if no budget is given
+    confidence: float | None
+    max_silent: float | None
+    max_p95: float | None  # seconds
+    max_stages: int
+    checks: Sequence[str | Check] | None  # default: finished, agrees and learned
+    models: Sequence[str] | None
+    caps: Sequence[int] | None
+    method: Method
+    weights: str | Mapping[str, float] | None
+    baseline: str | None
+    seed: int
+    scheduler: str | None
+
+
+@dataclass(frozen=True)
+class Job:
+    replies: Replies
+    objective: Objective
+    method: Method
+    max_stages: int
+    baseline: Arm
+    seed: int
+    data_digest: str
+    notes: tuple[str, ...]  # how the figures were made
+    warnings: tuple[str, ...]
+
+    @property
+    def examples(self) -> Examples:
+        return self.replies.examples
+
+    @property
+    def grid(self) -> Grid:
+        return self.replies.examples.grid
+
+    @property
+    def families(self) -> list[Family]:
+        if self.max_stages == 1 and not self.replies.evidence:
+            return [Family.FIXED_ARM, Family.ROUTER]
+        return [family for family in Family if self.replies.evidence or family is not Family.LEARNED_CASCADE]
+
+
+def prepare_job(source: Log | LogSource, prices: Prices, options: Options, progress: Progress) -> Job:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    get = options.get
+    objective = Objective(
+        get("budget"), get("max_drop"), get("confidence"), get("max_silent"), get("max_p95")
+    )
+    method, max_stages, seed = get("method", "blend"), get("max_stages", MAX_STAGES), get("seed", 0)
+    if method not in get_args(Method):
+        raise CapwiseError(f"--method is {' or '.join(get_args(Method))}, not {method!r}.")
+    if not 1 <= max_stages <= MAX_STAGES:
+        raise CapwiseError(f"--max-stages is from 1 to {MAX_STAGES}, not {max_stages}.")
+    progress("Reading the log", 0, 1)
+    whole = source if isinstance(source, Log) else read_log(source)
+    whole.require_labels()
+    log = _sample(whole, seed)
+    models = sorted(set(get("models") or log.models))
+    for model in models:
+        log.require_model(model)
+    baseline = arm_in(log, Arm.parse(named)) if (named := get("baseline")) else None
+    priced = find_prices(dict.fromkeys([*models, *([baseline.model] if baseline else [])]), prices, log)
+    everything = Grid(log, priced, read_weights(get("weights"), whole.domains))
+    grid, arms, warnings = _complete(everything, models, get("caps"), baseline)
+    examples = Examples(grid, arms)
+    if objective.max_p95_latency_s is not None and np.isnan(grid.stack(arms, "latency_s")).all(axis=0).any():
+        raise CapwiseError("--max-p95 needs a latency_s column that covers every model.")
+
+    max_stages = 1 if method == "paper" else max_stages
+    checked = method != "paper" and (max_stages > 1 or objective.max_silent_failure_rate is not None)
+    rules, learned = _checks(get("checks"), log) if checked else ([], False)
+    if get("checks") and not checked:
+        warnings.append("--checks has no effect on a policy of one stage.")
+    if method == "paper":
+        progress("Embedding the questions", 0, 1)
+        _ = examples.embeddings  # once, before the folds share them
+    tops = [arms[top] for top in examples.layout.top]
+    accuracy, cost = (
+        grid.weight @ values[:, examples.layout.top] for values in (examples.score, examples.cost_usd)
+    )
+    baseline = baseline or tops[np.lexsort((cost, -accuracy.round(9)))[0]]
+    notes = _notes(grid, arms, whole is not log)
+    replies = Replies(examples, rules, learned=learned)
+    return Job(replies, objective, method, max_stages, baseline, seed, whole.digest, notes, tuple(warnings))
+
+
+def _sample(log: Log, seed: int) -> Log:
+    texts = log.table["question"].cat
+    if len(texts.categories) <= MAX_QUESTIONS:
+        return log
+    rank = pd.util.hash_array(texts.categories.to_numpy(object), hash_key=f"{seed:016}"[-16:])
+    return log.take((rank <= np.sort(rank)[MAX_QUESTIONS - 1])[texts.codes])
+
+
+def _complete(
+    grid: Grid, models: list[str], caps: Sequence[int] | None, baseline: Arm | None
+) -> tuple[Grid, list[Arm], list[str]]:
+    """Plans are compared on the same questions, so those that some arm lacks are left out."""
+    warnings, offered = [], grid.arms(models, caps)
+    present = {arm: grid.cells(arm, keep=False).present for arm in offered}
+    most = max(cells.sum() for cells in present.values())
+    arms = [arm for arm in offered if present[arm].sum() >= _LEAST_COVERAGE * most]
+    if sparse := [model for model in models if all(arm.model != model for arm in arms)]:
+        warnings.append(
+            f"Left out, for having outcomes on under half as many questions as others: {some(sparse)}."
+        )
+    needed = [present[arm] for arm in arms] + ([grid.cells(baseline).present] if baseline else [])
+    complete = np.logical_and.reduce(needed)
+    kept, asked = len(np.unique(grid.group[complete])), grid.questions()
+    if kept < MIN_QUESTIONS:
+        remedy = "collect more" if complete.all() else "collect the missing outcomes, or name fewer --models"
+        raise CapwiseError(
+            f"Fitting needs {MIN_QUESTIONS} different questions that every model has answered, and the log has "
+            f"{kept}: {remedy}."
+        )
+    if lost := asked - grid.questions(complete):
+        worst = min(arms, key=lambda arm: int(present[arm].sum())).model
+        warnings.append(
+            f"Left out: {lost:,} of {asked:,} questions with a failed or missing call, most often of {worst}."
+        )
+    if kept < _FEW_QUESTIONS:
+        warnings.append(f"With {count(kept, 'question')}, only large differences can be told from noise.")
+    if len({arm.model for arm in arms}) == 1:
+        warnings.append("With one model, only its cap can be chosen.")
+    return grid.take(complete), arms, warnings
+
+
+def _checks(given: Sequence[str | Check] | None, log: Log) -> tuple[list[Check], bool]:
+    """The rule checks to try besides `finished`, which every stage has, and whether to learn one."""
+    if not given:
+        return [Agrees()] if {"response", "answer"} & set(log.columns) else [], True
+    named: list[str | Check] = []
+    for item in [given] if isinstance(given, str) else given:
+        simple = isinstance(item, str) and not set(item) & set(":(")
+        named += [word.strip() for word in str(item).split(",")] if simple else [item]
+    rules = [parse_check(item) if isinstance(item, str) else item for item in named if item != "learned"]
+    for rule in rules:
+        prepare(rule)
+        require_inputs(rule, log)
+        for leaf in leaves(rule):
+            if isinstance(leaf, Expression) and (columns := leaf.columns - {"max_tokens", "latency_s"}):
+                raise CapwiseError(
+                    f"A policy's check cannot read the column `{min(columns)}`: a gateway has none."
+                )
+    return [rule for rule in dict.fromkeys(rules) if not isinstance(rule, Finished)], "learned" in named
+
+
+def _notes(grid: Grid, arms: Sequence[Arm], sampled: bool) -> tuple[str, ...]:
+    notes = []
+    if sampled:
+        notes.append(f"Learned and scored on a random sample of {MAX_QUESTIONS:,} questions.")
+    if (derived := grid.stack(arms, "derived").mean()) > 0:
+        notes.append(f"{derived:.0%} of outcomes are derived from a run at another cap.")
+    if unknown := int(grid.stack(arms, "unknown").sum()):
+        notes.append(f"{count(unknown, 'outcome')} cut at a smaller cap: unknown, and scored as no success.")
+    table = grid.log.table
+    if table["output_tokens"].isna().all():
+        notes.append("The log has no output tokens, so costs leave out the replies.")
+    if table["tokens_estimated"].any():
+        notes.append("Token counts, and so costs, are estimated.")
+    notes.append(f"Prices: {some(dict.fromkeys(price.source for price in (grid.prices or {}).values()))}.")
+    if grid.weights is not None:
+        notes.append("Domains are weighted to the given traffic mix.")
+    return tuple(notes)

@@ -1,0 +1,135 @@
+"""Score a saved policy on another log."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from capwise.errors import CapwiseError
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Bools, Grid, Ints
+from capwise.outcomes.log import Log
+from capwise.outcomes.prices import find_prices
+from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.weights import read_weights
+from capwise.outcomes.wording import some
+from capwise.plans.plan import Plan
+from capwise.plans.recorded import Recorded
+from capwise.plans.replay import Replay, replay
+from capwise.plans.spec import require_inputs
+from capwise.routing.parallel import Progress, quiet
+from capwise.routing.policy import Policy
+from capwise.study.cascade import arm_in
+from capwise.study.cascade_summary import ReplaySummary, summarise
+from capwise.study.prepare import Prices
+from capwise.study.standing import Standing, standing
+
+_LEAST_COVERAGE = 0.5
+_MANY_UNFAMILIAR = 0.15
+
+
+@dataclass(frozen=True)
+class PolicyReplay(ReplaySummary):
+    policy_id: str
+    description: str
+    unfamiliar_rate: float
+    standing: Standing | None  # None without labels
+    prices: pd.DataFrame
+    grid: Grid = field(repr=False)
+    replay: Replay = field(repr=False)
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """A row per call made: question_id, model, max_tokens, served."""
+        return self.replay.trace(self.grid)
+
+
+def replay_policy(
+    policy: Policy,
+    log: Log | LogSource,
+    prices: Prices = None,
+    *,
+    cap: int | None = None,
+    weights: str | Mapping[str, float] | None = None,
+    baseline: str | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+) -> PolicyReplay:
+    """Route each question as the gateway would, and run its plan on the recorded replies.
+
+    The policy decides by its own prices; `prices` changes only the bill.
+    """
+    policy.require_runnable()
+    log = log if isinstance(log, Log) else read_log(log)
+    given = arm_in(log, Arm.parse(baseline)) if baseline else None
+    known = {model: price for model, price in policy.prices.items() if model in log.models}
+    wanted = dict.fromkeys([*known, *([given.model] if given else [])])
+    priced = known | find_prices(
+        [model for model in wanted if prices is not None or model not in known], prices, log
+    )
+    grid = Grid(log, priced, read_weights(weights, log.domains))
+    plans, choice, familiar = _decide(policy, grid, cap, progress)
+    stages = [stage for plan in plans for stage in plan.stages]
+    if absent := dict.fromkeys(stage.model for stage in stages if stage.model not in log.models):
+        raise CapwiseError(f"The policy calls {some(absent)}, of which this log has no outcomes.")
+    for stage in stages:
+        require_inputs(stage.check, log)
+    progress("Replaying", 0, 1)
+    result = replay(Recorded(grid), plans, choice)
+    summary = summarise(grid, result, seed=seed)
+    unfamiliar = float(np.average(~familiar, weights=grid.weight))
+    warnings = [*summary.warnings, *log.warnings]
+    if unfamiliar > _MANY_UNFAMILIAR:
+        warnings.insert(
+            0, f"{unfamiliar:.0%} of the questions are unlike those that the policy was fitted on."
+        )
+    if log.digest == policy._manifest.data_digest:
+        warnings.insert(
+            0, "The policy was fitted on this very log, so these figures flatter it: use those of fit."
+        )
+    return PolicyReplay(
+        **vars(summary) | {"warnings": tuple(warnings)},
+        policy_id=policy.id,
+        description=policy.describe()
+        if cap is None
+        else f"Ask the model most likely to succeed at {cap:,} tokens.",
+        unfamiliar_rate=unfamiliar,
+        standing=_standing(grid, result, given, seed) if log.labelled else None,
+        prices=pd.DataFrame([{"model": model, **asdict(price)} for model, price in priced.items()]),
+        grid=grid,
+        replay=result,
+    )
+
+
+def _decide(
+    policy: Policy, grid: Grid, cap: int | None, progress: Progress
+) -> tuple[list[Plan], Ints, Bools]:
+    """One question at a time, by the very call that the gateway makes, so that rounding cannot part them."""
+    _, first, of_trial = np.unique(grid.group, return_index=True, return_inverse=True)
+    plans: dict[Plan, int] = {}
+    choice, familiar = np.zeros(len(first), np.intp), np.zeros(len(first), bool)
+    for position, text in enumerate(grid.texts(first)):
+        if position % 100 == 0:
+            progress("Routing", position, len(first))
+        decision = policy.route(text, cap=cap)
+        choice[position], familiar[position] = (
+            plans.setdefault(Plan(decision.stages), len(plans)),
+            decision.familiar,
+        )
+    return list(plans), choice[of_trial], familiar[of_trial]
+
+
+def _standing(grid: Grid, result: Replay, baseline: Arm | None, seed: int) -> Standing | None:
+    enough = _LEAST_COVERAGE * result.known.sum()
+    arms = [
+        arm
+        for arm in grid.arms(list(grid.prices or ()))
+        if grid.cells(arm).present[result.known].sum() >= enough
+    ]
+    shared = result.known & grid.stack([*arms, *([baseline] if baseline else [])], "present").all(axis=1)
+    if not shared.any():
+        return None
+    tops = {arm.model: arm for arm in arms}.values()
+    best = max(tops, key=lambda arm: float(grid.weight[shared] @ grid.cells(arm).score[shared]))
+    return standing(grid, result, baseline or best, arms, seed)

@@ -1,0 +1,50 @@
+"""How a replayed policy stands against the baseline, and against ignoring the question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Grid
+from capwise.plans.replay import Replay
+from capwise.scoring.frontier import accuracy_at
+from capwise.scoring.intervals import Bootstrap, interval, ratio
+from capwise.study.cascade_figures import known_weight
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Paired, on the questions that the replay and all the arms have."""
+
+    baseline: str
+    baseline_accuracy: float
+    baseline_cost_usd: float
+    saving: float
+    saving_low: float
+    saving_high: float
+    accuracy_difference: float
+    accuracy_difference_low: float
+    accuracy_difference_high: float
+    # Accuracy over the fixed frontier at the same spend. The frontier is drawn in hindsight, which favours it.
+    frontier_gain: float
+    frontier_gain_low: float
+    frontier_gain_high: float
+
+
+def standing(grid: Grid, replay: Replay, baseline: Arm, arms: Sequence[Arm], seed: int) -> Standing:
+    arms = [baseline, *arms]
+    shared = replay.known & grid.stack(arms, "present").all(axis=1)
+    bootstrap = Bootstrap(grid.group[shared], known_weight(grid, shared)[shared], seed)
+    finished = np.column_stack([grid.finished(arm) for arm in arms])
+    score = bootstrap.means(np.c_[replay.score, grid.stack(arms, "score") * finished][shared])
+    cost = bootstrap.means(np.c_[replay.cost_usd, grid.stack(arms, "cost_usd")][shared])
+    frontier = [accuracy_at(spent[1:], got[1:], spent[:1])[0] for spent, got in zip(cost, score, strict=True)]
+    return Standing(
+        str(baseline),
+        float(score[0, 1]),
+        float(cost[0, 1]),
+        **interval("saving", 1 - ratio(cost[:, 0], cost[:, 1])),
+        **interval("accuracy_difference", score[:, 0] - score[:, 1]),
+        **interval("frontier_gain", score[:, 0] - frontier),
+    )
