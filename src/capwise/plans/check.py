@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from capwise.plans.recorded import Recorded
 
 LABELS = frozenset({"correct", "reference"})
+# The columns of an outcome that are known of a live reply too, and so can be read by a check.
+LIVE_COLUMNS = ("input_tokens", "cached_input_tokens", "output_tokens", "finish_reason", "latency_s")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from capwise.routing.examples import Examples, Split
 from capwise.routing.learned import MEASURES, Learned
 from capwise.routing.verdicts import Bench
 from capwise.scoring.folds import FOLDS
-from capwise.scoring.frontier import accuracy_at, exchange_rates, hull
+from capwise.scoring.frontier import Frontier, exchange_rates, hull
 
 MAX_MODELS = 8  # in cascades; the plain router uses every model
 
@@ -33,7 +33,7 @@ _Step = tuple[int, Check]  # an arm and its check
 def cascade_models(examples: Examples, split: Split, usable: Bools) -> list[int]:
     """The models that come nearest to the fixed frontier."""
     cost, accuracy = split.mean(examples.cost_usd)[usable], split.mean(examples.score)[usable]
-    shortfall = accuracy_at(cost, accuracy, cost) - accuracy
+    shortfall = Frontier(cost, accuracy).accuracy_at(cost) - accuracy
     ranked = examples.layout.model[usable][np.lexsort((-accuracy, shortfall.round(9)))]
     return sorted(list(dict.fromkeys(ranked.tolist()))[:MAX_MODELS])
 

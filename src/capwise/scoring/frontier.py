@@ -1,12 +1,9 @@
-"""Cost-accuracy frontiers, the oracle, and the scores read from them."""
+"""Cost-accuracy frontiers."""
 
 import numpy as np
 
 from capwise.outcomes.grid import Floats, Ints
 from capwise.scoring.intervals import ratio
-
-BUDGETS = 50
-ONE_POINT = 0.01
 
 
 def hull(cost: Floats, accuracy: Floats) -> Ints:
@@ -25,22 +22,38 @@ def hull(cost: Floats, accuracy: Floats) -> Ints:
     return np.array(kept)
 
 
-def accuracy_at(cost: Floats, accuracy: Floats, budgets: Floats) -> Floats:
-    """The best accuracy that mixing these points buys. Under the cheapest, some requests go unanswered."""
-    on = hull(cost, accuracy)
-    return np.interp(budgets, np.r_[0, cost[on]], np.r_[0, accuracy[on]])
+class Frontier:
+    """What mixing some points can buy. Points are [..., points], so all resamples are worked at once."""
 
+    def __init__(self, cost: Floats, accuracy: Floats) -> None:
+        def at(values: Floats, index: Ints) -> Floats:
+            return np.take_along_axis(values, index, -1)
 
-def cost_of(cost: Floats, accuracy: Floats, target: float) -> float:
-    """The least that reaching an accuracy costs by mixing these points; NaN if none reaches it."""
-    on = hull(cost, accuracy)
-    return float(np.interp(target, accuracy[on], cost[on], right=np.nan))
+        self._least, self._most = cost.min(-1, keepdims=True), accuracy.max(-1, keepdims=True)
+        index = np.where(cost == self._least, accuracy, -1).argmax(-1, keepdims=True)
+        self._start = at(accuracy, index)
+        # The hull's edges, each as a point and a slope. Being concave, it is the lowest of their lines.
+        self._edges: list[tuple[Floats, Floats, Floats]] = []
+        while ((y := at(accuracy, index)) < self._most).any():
+            x = at(cost, index)
+            slopes = np.where(accuracy > y, (accuracy - y) / np.maximum(cost - x, 1e-30), 0)
+            steepest = slopes.argmax(-1, keepdims=True)
+            self._edges.append((x, y, at(slopes, steepest)))
+            index = np.where(y < self._most, steepest, index)
 
+    def accuracy_at(self, budgets: Floats) -> Floats:
+        """[..., budgets]. Under the cheapest point, some requests go unanswered."""
+        accuracy = self._most + 0 * budgets
+        for x, y, slope in self._edges:
+            accuracy = np.minimum(accuracy, y + slope * (budgets - x))
+        return np.where(budgets < self._least, self._start * ratio(budgets, self._least), accuracy)
 
-def oracle_choice(score: Floats, cost: Floats) -> Ints:
-    """Per trial, the cheapest of the arms that score highest: the cheapest of all when none is right."""
-    choice: Ints = np.where(score >= score.max(axis=1, keepdims=True), cost, np.inf).argmin(axis=1)
-    return choice
+    def cost_of(self, accuracy: Floats) -> Floats:
+        """The least that reaching each of [..., accuracies] costs; NaN where no point reaches it."""
+        cost = self._least + 0 * accuracy
+        for x, y, slope in self._edges:
+            cost = np.fmax(cost, x + ratio(accuracy - y, slope))
+        return np.where(accuracy <= self._most, cost, np.nan)
 
 
 def exchange_rates(mean_cost: Floats, count: int) -> Floats:
@@ -50,31 +63,3 @@ def exchange_rates(mean_cost: Floats, count: int) -> Floats:
     """
     paid = mean_cost[mean_cost > 0] if mean_cost.any() else np.ones(1)
     return np.r_[1e-5 / paid.max(), np.geomspace(0.003 / paid.max(), 2 / paid.min(), count - 1)]
-
-
-def gap_closed(method: Floats, fixed: Floats, oracle: Floats) -> Floats:
-    return ratio(method - fixed, oracle - fixed)
-
-
-def preference_curve(preference: Floats, weak: Floats, strong: Floats, weight: Floats) -> Floats:
-    """RouteLLM's curve: the share of the gap between two models that is recovered when the 0%, 1%, ...
-    100% of questions with the highest `preference` go to the strong one. Ties are split evenly.
-    """
-    _, rank = np.unique(-preference, return_inverse=True)
-    calls = np.r_[0, np.cumsum(np.bincount(rank, weight))]
-    gain = np.r_[0, np.cumsum(np.bincount(rank, weight * (strong - weak)))]
-    return ratio(np.interp(np.linspace(0, calls[-1], 101), calls, gain), gain[-1])
-
-
-def apgr(curve: Floats) -> float:
-    """Average performance gap recovered: the area under a `preference_curve`. Random routing gives 0.5."""
-    return float(np.trapezoid(curve, dx=1 / (len(curve) - 1)))
-
-
-def cpt(curve: Floats, share: float) -> float:
-    """Call-performance threshold: the least share of strong calls that recovers `share` of the gap."""
-    reached = np.flatnonzero(curve >= share)
-    if not len(reached):
-        return np.nan
-    step = reached[0]
-    return float(step - (curve[step] - share) / (curve[step] - curve[step - 1])) / (len(curve) - 1)

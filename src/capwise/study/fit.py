@@ -20,11 +20,10 @@ from capwise.routing.objective import Objective
 from capwise.routing.parallel import Progress, quiet, run_all, workers
 from capwise.routing.policy import Policy
 from capwise.routing.store import Parts
-from capwise.scoring.folds import FOLDS, assign_folds
 from capwise.scoring.intervals import Bootstrap, interval
 from capwise.study.cascade_figures import Figures, Tally
 from capwise.study.cascade_summary import ReplaySummary, summarise
-from capwise.study.folds import Assignment, Fold, learn, replay_assignments, run_fold
+from capwise.study.folds import Assignment, Fold, divide, learn, replay_assignments, run_fold
 from capwise.study.prepare import Job, Options, Prices, prepare_job
 from capwise.study.standing import Standing, standing
 
@@ -77,11 +76,7 @@ def fit_and_report(log: Log | LogSource, prices: Prices, options: Options, progr
 def fit_job(job: Job, progress: Progress, *, curves: bool) -> tuple[Fit, list[Fold]]:
     """Nested: each fold repeats the search and the choice of family without its own questions."""
     grid = job.grid
-    fold = assign_folds(grid.group, grid.domain, job.seed)
-    calls = [
-        (_final, job),
-        *((run_fold, job, fold != k, np.flatnonzero(fold == k), job.seed, curves) for k in range(FOLDS)),
-    ]
+    calls = [(_final, job), *((run_fold, job, *one, job.seed, curves) for one in divide(grid, job.seed))]
     final, *folds = run_all(_call, calls, "Fitting the policy, and again without each fold", progress)
     family = final.assignment.family
     # A fixed arm must not be shown with the savings of routers that some folds tried instead.
@@ -177,7 +172,7 @@ def _warnings(
     drop = 100 * (best - held_out.accuracy)
     if asked.max_drop_points is not None and round(drop, 1) > asked.max_drop_points:
         remedy = "" if asked.confidence else ": --confidence 0.9 leaves a margin"
-        yield f"Out of fold the drop is {drop:.1f} points, over the {asked.max_drop_points:g} asked for{remedy}."
+        yield f"Out of fold the drop is {drop:.1f} points, over the {asked.max_drop_points:g} asked{remedy}."
     if (
         asked.budget_usd_per_1000 is not None
         and 1000 * held_out.cost_usd > _OVER_BUDGET * asked.budget_usd_per_1000

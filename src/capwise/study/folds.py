@@ -4,26 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from capwise.outcomes.grid import Bools, Floats, Ints
+from capwise.outcomes.grid import Bools, Floats, Grid, Ints
 from capwise.plans.plan import Plan
 from capwise.plans.replay import Replay, replay
 from capwise.routing.candidates import Candidates, Family, Learner
 from capwise.routing.choose import Choice, Option, choose
 from capwise.routing.examples import Split
+from capwise.routing.explain import importance
 from capwise.routing.learned import Learned
-from capwise.routing.menu import chosen
 from capwise.routing.paper import fit_paper
-from capwise.scoring.folds import FOLDS
+from capwise.routing.text import Questions
+from capwise.scoring.folds import FOLDS, assign_folds
 from capwise.scoring.frontier import exchange_rates
+from capwise.scoring.yardstick import Curve
 from capwise.study.prepare import Job
 
-CURVE_RATES = 60
+Division = tuple[Bools, Ints]  # the training trials, and the test trials
+
+_CURVE_RATES = 60
+_EXPLAINED = 40  # questions of each fold on which feature importance is measured
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Plans for some trials. Learned checks carry their verdicts, so the plans replay without their model."""
+    """Plans for some trials. Learned checks carry their verdicts, and so replay without their model."""
 
     family: Family
     plans: tuple[Plan, ...]
@@ -38,21 +44,16 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Curve:
-    """A family of policies at each exchange rate, on the test trials."""
-
-    score: Floats  # [rates, test trials]
-    cost_usd: Floats
-    commonest: tuple[str, ...]  # [rates]: the plan that most of them got
-
-
-@dataclass(frozen=True)
 class Predicted:
+    """What only an evaluation needs. Arrays are [test trials, arms], and curves [test trials, rates]."""
+
     curves: dict[Family, Curve]
-    success: Floats  # [test trials, arms]
+    commonest: dict[Family, list[str]]  # at each rate, the plan that most trials got
+    success: Floats
     success_without_cap: Floats
-    training_accuracy: Floats  # [1 + domains, arms]: overall, then in each domain that has training trials
-    training_cost_usd: Floats  # [arms]
+    trained_accuracy: Floats  # each arm's on the training trials
+    trained_domain_accuracy: Floats  # on those of the trial's own domain, if there are any
+    importance: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Fold:
     chosen: Assignment
     fixed_arm: Assignment  # what it chooses when only fixed arms are allowed
     predicted: Predicted | None
+
+
+def divide(grid: Grid, seed: int) -> list[Division]:
+    fold = assign_folds(grid.group, grid.domain, seed)
+    return [(fold != one, np.flatnonzero(fold == one)) for one in range(FOLDS)]
 
 
 def learn(job: Job, training: Bools, seed: int) -> tuple[Learner, Candidates, Choice]:
@@ -84,7 +90,7 @@ def run_fold(job: Job, training: Bools, test: Ints, seed: int, curves: bool) -> 
 
 
 def replay_assignments(job: Job, assignments: Sequence[Assignment]) -> Replay:
-    """One replay of them all, through the same engine and rule checks as any other. Other trials are unknown."""
+    """One replay of them all, by the same engine and rule checks as any. Other trials are unknown."""
     plans: list[Plan] = []
     choice, assigned = np.zeros(len(job.grid), np.intp), np.zeros(len(job.grid), bool)
     for assignment in assignments:
@@ -100,24 +106,31 @@ def _predict(job: Job, learner: Learner, candidates: Candidates, training: Bools
     # The plain router is as --max-stages 1 would fit it, with its own shrinkage.
     router = candidates if job.max_stages == 1 else learner.candidates(1, job.objective)
     # One list for all folds, to line their curves up. It sets where they are sampled, and decides nothing.
-    rates = exchange_rates(np.average(examples.cost_usd, axis=0, weights=examples.weight), CURVE_RATES)
-    curves = {}
+    rates = exchange_rates(np.average(examples.cost_usd, axis=0, weights=examples.weight), _CURVE_RATES)
+    curves, commonest = {}, {}
     for family in job.families:
         source = router if family is Family.ROUTER else candidates
         choice, menu = source.choices(family, rates)[:, test], source.menu
-        commonest = tuple(str(menu.plans[np.bincount(row).argmax()]) for row in choice)
-        curves[family] = Curve(
-            chosen(menu.score[test], choice), chosen(menu.cost_usd[test], choice), commonest
-        )
+        curves[family] = Curve(menu.score[test], menu.cost_usd[test]).pick(choice.T)
+        commonest[family] = [str(menu.plans[np.bincount(row).argmax()]) for row in choice]
     success = router.unseen.success[test, : len(examples.arms)]
     if job.method == "paper":
         blind = fit_paper(examples, training, with_cap=False)
         without_cap = blind.success(examples.questions.statistics[test], examples.embeddings[test])
     else:
+        # The cap is built into the blend's trees. Blind to it, they could learn only the mean over caps.
         same_model = examples.layout.model[:, None] == examples.layout.model
         without_cap = success @ (same_model / same_model.sum(axis=0))
     inside = (grid.domain[split.train] == np.arange(len(grid.domains))[:, None]) * split.weight
     inside = np.where(inside.any(axis=1, keepdims=True), inside, split.weight)
     by_domain = inside @ examples.score[split.train] / inside.sum(axis=1, keepdims=True)
-    accuracy = np.vstack([split.mean(examples.score), by_domain])
-    return Predicted(curves, success, without_cap, accuracy, candidates.means[1, FOLDS, : len(examples.arms)])
+    explained = np.random.default_rng(split.seed).permutation(test)[:_EXPLAINED]
+    return Predicted(
+        curves,
+        commonest,
+        success,
+        without_cap,
+        np.tile(split.mean(examples.score), (len(test), 1)),
+        by_domain[grid.domain[test]],
+        importance(router.predictor, Questions.of(grid.texts(explained))),
+    )

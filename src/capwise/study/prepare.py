@@ -16,7 +16,7 @@ from capwise.outcomes.prices import find_prices
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
 from capwise.outcomes.wording import count, some
-from capwise.plans.check import Agrees, Check, Finished
+from capwise.plans.check import LIVE_COLUMNS, Agrees, Check, Finished
 from capwise.plans.expression import Expression
 from capwise.plans.spec import leaves, parse_check, prepare, require_inputs
 from capwise.routing.candidates import Family, Method
@@ -180,7 +180,7 @@ def _checks(given: Sequence[str | Check] | None, log: Log) -> tuple[list[Check],
         prepare(rule)
         require_inputs(rule, log)
         for leaf in leaves(rule):
-            if isinstance(leaf, Expression) and (columns := leaf.columns - {"max_tokens", "latency_s"}):
+            if isinstance(leaf, Expression) and (columns := leaf.columns - {*LIVE_COLUMNS, "max_tokens"}):
                 raise CapwiseError(
                     f"A policy's check cannot read the column `{min(columns)}`: a gateway has none."
                 )

@@ -8,7 +8,7 @@ import numpy as np
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.grid import Grid
 from capwise.plans.replay import Replay
-from capwise.scoring.frontier import accuracy_at
+from capwise.scoring.frontier import Frontier
 from capwise.scoring.intervals import Bootstrap, interval, ratio
 from capwise.study.cascade_figures import known_weight
 
@@ -26,7 +26,7 @@ class Standing:
     accuracy_difference: float
     accuracy_difference_low: float
     accuracy_difference_high: float
-    # Accuracy over the fixed frontier at the same spend. The frontier is drawn in hindsight, which favours it.
+    # Accuracy over the fixed frontier at the same spend. Drawn in hindsight, the frontier has the advantage.
     frontier_gain: float
     frontier_gain_low: float
     frontier_gain_high: float
@@ -39,7 +39,7 @@ def standing(grid: Grid, replay: Replay, baseline: Arm, arms: Sequence[Arm], see
     finished = np.column_stack([grid.finished(arm) for arm in arms])
     score = bootstrap.means(np.c_[replay.score, grid.stack(arms, "score") * finished][shared])
     cost = bootstrap.means(np.c_[replay.cost_usd, grid.stack(arms, "cost_usd")][shared])
-    frontier = [accuracy_at(spent[1:], got[1:], spent[:1])[0] for spent, got in zip(cost, score, strict=True)]
+    frontier = Frontier(cost[:, 1:], score[:, 1:]).accuracy_at(cost[:, :1])[:, 0]
     return Standing(
         str(baseline),
         float(score[0, 1]),

@@ -10,14 +10,13 @@ from capwise.live.config import ModelConfig, load_config
 from capwise.live.deploying import serving_prices
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.prices import Price
+from capwise.plans.check import LIVE_COLUMNS
 from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan
 from capwise.plans.spec import leaves
 from capwise.routing.policy import Policy
 
 TOKEN_VARIABLE = "CAPWISE_TOKEN"
-# The columns of an outcome that are known of a live reply too, and so can be read by a check.
-LIVE_COLUMNS = ("input_tokens", "cached_input_tokens", "output_tokens", "finish_reason", "latency_s")
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from capwise.live import replies
 from capwise.live.chat import build_request
 from capwise.live.decisions import Call, Result, Status
 from capwise.live.deploying import smaller_cap
-from capwise.live.gateway.deployment import LIVE_COLUMNS, Deployment
+from capwise.live.gateway.deployment import Deployment
 from capwise.live.gateway.request import Chat
 from capwise.live.gateway.upstream import Exchange, Upstream
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.messages import question_text
-from capwise.plans.check import Agrees, Check, Finished, Reply, Verdict, judge
+from capwise.plans.check import LIVE_COLUMNS, Agrees, Check, Finished, Reply, Verdict, judge
 from capwise.plans.plan import Plan
 
 CHECK_TIMEOUT_S = 10.0

@@ -1,0 +1,205 @@
+"""An evaluation's figures on one set of test trials: all of them, or one domain's."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from capwise.outcomes.grid import Floats, Ints
+from capwise.routing.candidates import Family
+from capwise.scoring.frontier import hull
+from capwise.scoring.intervals import Bootstrap, interval, ratio
+from capwise.scoring.two_models import apgr, cpt, gap_curve
+from capwise.scoring.yardstick import Curve, Yardstick
+from capwise.study.held_out import HeldOut
+from capwise.study.prepare import Job
+
+Row = dict[str, Any]
+
+FIXED_FRONTIER, ORACLE = "fixed frontier", "oracle"
+
+_BINS = 10
+
+
+class Scorecard:
+    """Each figure is a mean over `runs`, one a seed, under the same resamples."""
+
+    def __init__(self, job: Job, runs: Sequence[HeldOut], rows: Ints, weight: Floats, draws: int) -> None:
+        self._job, self._runs, self._rows, self._weight = job, runs, rows, weight
+        self._trials, self._layout = runs[0].trials[rows], job.examples.layout
+        self._arms = Curve(job.examples.score, job.examples.cost_usd)[self._trials]
+        self._bootstrap = Bootstrap(job.grid.group[self._trials], weight, job.seed, draws)
+        self._means = self._bootstrap.means
+        self._yardstick = Yardstick(self._arms, self._layout.top, self._bootstrap)
+
+    def scores(self) -> Iterator[Row]:
+        """Frontier gap closed and saving at -1 point, for each kind of policy."""
+        yardstick = self._yardstick
+        frontiers = {
+            FIXED_FRONTIER: [yardstick.fixed],
+            **{
+                family.value: [yardstick.frontier(run.curves[family][self._rows]) for run in self._runs]
+                for family in self._job.families
+            },
+            ORACLE: [yardstick.frontier(yardstick.oracle)],
+        }
+        for name, seeds in frontiers.items():
+            yield {
+                "policy": name,
+                **interval("gap_closed", _mean(map(yardstick.gap_closed, seeds))),
+                **interval("saving", _mean(map(yardstick.saving, seeds))),
+            }
+
+    def arms(self) -> Iterator[Row]:
+        accuracy, cost, grid = self._yardstick.accuracy, self._yardstick.cost_usd, self._job.grid
+        cut = self._means(grid.stack(self._job.examples.arms, "truncated")[self._trials])
+        on_frontier = hull(cost[0], accuracy[0])
+        for at, arm in enumerate(self._job.examples.arms):
+            yield {
+                "arm": str(arm),
+                "model": arm.model,
+                "cap": arm.cap,
+                **interval("accuracy", accuracy[:, at]),
+                **interval("cost_usd", cost[:, at]),
+                **interval("truncation_rate", cut[:, at]),
+                "on_frontier": at in on_frontier,
+            }
+
+    def baselines(self) -> Iterator[Row]:
+        arms, best = self._arms, self._yardstick.best
+        # Between equally accurate arms the cheaper is meant.
+        thrift = 1e-9 * self._yardstick.cost_usd[0].argsort().argsort()
+        chosen = [(run.trained_domain_accuracy[self._rows] - thrift).argmax(axis=1) for run in self._runs]
+        for name, curve in (
+            ("random arm", arms),
+            (f"best model: {self._job.examples.arms[best]}", arms[:, [best]]),
+            ("best arm per domain", arms.pick(np.column_stack(chosen))),
+            (ORACLE, self._yardstick.oracle[:, :1]),
+        ):
+            yield {
+                "baseline": name,
+                **interval("accuracy", self._means(curve.score.mean(axis=1))),
+                **interval("cost_usd", self._means(curve.cost_usd.mean(axis=1))),
+            }
+
+    def policy(self) -> Iterator[Row]:
+        """The policy that the objective leads to. Nothing here is read off its own hull."""
+        score = self._over_seeds(lambda run: run.policy.score)[:, 0]
+        cost = self._over_seeds(lambda run: run.policy.cost_usd)[:, 0]
+        base = self._job.grid.cells(self._job.baseline)
+        base_score = (base.score * self._job.grid.finished(self._job.baseline))[self._trials]
+        arm_score = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].score)
+        arm_cost = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].cost_usd)
+        trained = [
+            np.interp(spend, np.r_[0, np.sort(costs)], np.r_[0, scores[costs.argsort()]])
+            for spend, costs, scores in zip(cost, arm_cost, arm_score, strict=True)
+        ]
+        yield {
+            "questions": self._job.grid.questions(self._trials),
+            **interval("accuracy", score),
+            **interval("cost_usd", cost),
+            **interval("saving", 1 - ratio(cost, self._means(base.cost_usd[self._trials]))),
+            **interval("accuracy_difference", score - self._means(base_score)),
+            **interval("frontier_gain", score - self._yardstick.fixed.accuracy_at(cost[:, None])[:, 0]),
+            **interval("trained_arm_gain", score - np.array(trained)),
+            "unfamiliar_rate": float(self._over_seeds(lambda run: ~run.familiar)[0]),
+        }
+
+    def fixed_caps(self, hindsight_unit: Ints) -> Iterator[Row]:
+        """A row for each cap, and one that pools them. Hindsight picks a model for each unit of trials."""
+        unit, score, caps = hindsight_unit[self._trials], self._arms.score, np.unique(self._layout.cap)
+        totals = np.zeros((unit.max() + 1, score.shape[1]))
+        np.add.at(totals, unit, score * self._weight[:, None])
+        per_cap = []
+        for cap in caps:
+            among = self._layout.at_cap(cap)
+            among = among[self._layout.cap[among] <= cap]
+            own = score[:, among]
+
+            def following(values: Floats, own: Floats = own, among: Ints = among) -> Floats:
+                return own[np.arange(len(own)), values[:, among].argmax(axis=1)]
+
+            ways = [
+                _mean(following(getattr(run, name)[self._rows]) for run in self._runs)
+                for name in ("success", "success_without_cap", "trained_accuracy")
+            ]
+            per_cap.append(
+                self._means(np.column_stack([*ways, following(totals[unit]), own.mean(1), own.max(1)]))
+            )
+            best = self._job.examples.arms[among[totals.sum(axis=0)[among].argmax()]].model
+            if len(caps) > 1:
+                yield {"cap": cap, "best_model": best, **_recovered(per_cap[-1])}
+        yield {"cap": None, "best_model": best if len(caps) == 1 else None, **_recovered(_mean(per_cap))}
+
+    def predictions(self) -> Iterator[Row]:
+        """Brier scores over all arms, and RouteLLM's scores where there are two models."""
+        score = self._arms.score
+
+        def brier(name: str) -> Floats:
+            errors = (((getattr(run, name)[self._rows] - score) ** 2).mean(axis=1) for run in self._runs)
+            return self._means(_mean(errors))
+
+        row = interval("brier", brier("success"))
+        row |= interval("brier_without_cap", brier("success_without_cap"))
+        row |= interval("brier_without_question", brier("trained_accuracy"))
+        if len(self._layout.top) == 2:
+            strong = self._yardstick.best
+            weak = next(arm for arm in self._layout.top if arm != strong)
+            preferences = (run.success[self._rows][:, [weak, strong]] @ [-1, 1] for run in self._runs)
+            gain = score[:, strong] - score[:, weak]
+            curve = _mean(gap_curve(one, gain, self._weight, self._bootstrap) for one in preferences)
+            row |= interval("apgr", apgr(curve))
+            row |= interval("cpt_50", cpt(curve, 0.5)) | interval("cpt_80", cpt(curve, 0.8))
+        yield row
+
+    def calibration(self) -> Iterator[Row]:
+        predicted, score = _mean(run.success[self._rows] for run in self._runs), self._arms.score
+        step = np.minimum(predicted * _BINS, _BINS - 1).astype(int)
+        for one in np.unique(step):
+            inside = step == one
+            share, said, seen = (self._means((inside * v).mean(axis=1)) for v in (1, predicted, score))
+            yield {
+                "share": float(share[0]),
+                "predicted": float(ratio(said, share)[0]),
+                **interval("observed", ratio(seen, share)),
+            }
+
+    def curves(self, commonest: dict[Family, list[str]]) -> Iterator[Row]:
+        """The points on each kind of policy's hull."""
+        yardstick, arms = self._yardstick, [str(arm) for arm in self._job.examples.arms]
+        drawn = [(FIXED_FRONTIER, [self._arms], arms)]
+        drawn += [
+            (family.value, [run.curves[family][self._rows] for run in self._runs], commonest[family])
+            for family in self._job.families
+            if family is not Family.FIXED_ARM
+        ]
+        drawn.append((ORACLE, [yardstick.oracle], [""] * yardstick.oracle.score.shape[1]))
+        for name, seeds, plans in drawn:
+            cost = _mean(np.average(curve.cost_usd, 0, self._weight) for curve in seeds)
+            accuracy = _mean(np.average(curve.score, 0, self._weight) for curve in seeds)
+            for at in hull(cost, accuracy):
+                yield {"policy": name, "cost_usd": cost[at], "accuracy": accuracy[at], "plan": plans[at]}
+
+    def _over_seeds(self, values: Callable[[HeldOut], Any]) -> Floats:
+        return self._means(_mean(values(run)[self._rows] for run in self._runs))
+
+
+def _mean(values: Iterable[Any]) -> Floats:
+    mean: Floats = np.mean(list(values), axis=0)
+    return mean
+
+
+def _recovered(accuracy: Floats) -> Row:
+    router, blind, trained, hindsight, random, oracle = accuracy.T
+    return {
+        **interval("router_accuracy", router),
+        "without_cap_accuracy": blind[0],
+        "trained_model_accuracy": trained[0],
+        "hindsight_model_accuracy": hindsight[0],
+        "random_accuracy": random[0],
+        "oracle_accuracy": oracle[0],
+        **interval("gap_recovered", ratio(router - trained, oracle - trained)),
+        **interval("gap_recovered_hindsight", ratio(router - hindsight, oracle - hindsight)),
+        **interval("gap_recovered_without_cap", ratio(blind - trained, oracle - trained)),
+        **interval("cap_feature_gain", router - blind),
+    }

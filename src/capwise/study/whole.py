@@ -1,0 +1,97 @@
+"""The whole job: audit a log, fit a policy, score it, and price it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Unpack
+
+import pandas as pd
+
+from capwise.audit.findings import Audit
+from capwise.audit.run import audit_log
+from capwise.outcomes.log import Log, Source
+from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.wording import some
+from capwise.routing.parallel import Progress, quiet, workers
+from capwise.routing.policy import Policy
+from capwise.scoring.folds import FOLDS
+from capwise.study.divisions import each_domain
+from capwise.study.economics import Assumptions, Economics, economics
+from capwise.study.evaluate import Evaluation, run_divisions, score_folds
+from capwise.study.fit import Fit, fit_job
+from capwise.study.prepare import Options, Prices, prepare_job
+
+_AUDIT_LEAD = 2  # of the audit's warnings, those that come before the fit's
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """What results.json holds."""
+
+    format: str = field(default="capwise-study", kw_only=True)
+    version: int = field(default=1, kw_only=True)
+    sources: tuple[Source, ...]
+    seed: int
+    folds: int
+    fit: Fit
+    economics: Economics
+    evaluation: Evaluation  # within domains, on the same folds as the fit's figures
+    transfer: Evaluation | None  # with domains held out, in at most `folds` groups; None with one domain
+    audit: Audit
+    prices: pd.DataFrame
+    notes: tuple[str, ...]  # how the figures were made
+    warnings: tuple[str, ...]  # those most likely to change the decision first
+
+    @property
+    def policy(self) -> Policy:
+        return self.fit.policy
+
+
+def run_study(
+    log: Log | LogSource,
+    prices: Prices = None,
+    *,
+    volume: int = Assumptions.volume,
+    progress: Progress = quiet,
+    **options: Unpack[Options],
+) -> Study:
+    """Writes nothing. `volume` is requests a month."""
+    assumptions = Assumptions(volume=volume)
+    progress("Reading the log", 0, 1)
+    log = log if isinstance(log, Log) else read_log(log)
+    with workers(options.get("scheduler")):
+        job = prepare_job(log, prices, options, progress)
+        fit, folds = fit_job(job, progress, curves=True)
+        evaluation, transfer = score_folds(job, "folds", [folds], progress), None
+        if divisions := each_domain(job.grid, FOLDS):
+            transfer = score_folds(job, "domain", run_divisions(job, [divisions], progress), progress)
+        audit = audit_log(
+            log, prices, weights=options.get("weights"), caps=options.get("caps"), progress=progress
+        )
+    warnings = [
+        *audit.warnings[:_AUDIT_LEAD],
+        *fit.warnings,
+        *(_transfer_warnings(transfer) if transfer and fit.family != "fixed arm" else ()),
+        *audit.warnings[_AUDIT_LEAD:],
+    ]
+    return Study(
+        sources=log.sources,
+        seed=job.seed,
+        folds=FOLDS,
+        fit=fit,
+        economics=economics(job.grid, fit.replay, job.baseline, assumptions, seed=job.seed),
+        evaluation=evaluation,
+        transfer=transfer,
+        audit=audit,
+        prices=pd.DataFrame({"model": name, **asdict(price)} for name, price in fit.policy.prices.items()),
+        notes=job.notes,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _transfer_warnings(transfer: Evaluation) -> Iterator[str]:
+    domains = transfer.policy.dropna(subset="domain").sort_values("trained_arm_gain")
+    if len(worse := domains[domains["trained_arm_gain_high"] < 0]):
+        yield (
+            f"Fitted without {some(worse['domain'])}, the policy is worse there than a fixed arm at the same "
+            "spend: fit again when traffic changes."
+        )
