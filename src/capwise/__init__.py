@@ -1,1 +1,56 @@
-"""Decide how to spend LLM calls: which model, under which token cap, with which fallback."""
+"""Decide how to spend LLM calls: which model, under which token cap, with which fallback.
+
+These names are the public API. A log is a path, several paths or a data frame; results hold data frames.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from capwise.audit.compare import compare
+    from capwise.audit.run import audit_log
+    from capwise.errors import CapwiseError
+    from capwise.outcomes.read import read_log
+    from capwise.report.study import write_study
+    from capwise.routing.policy import Policy
+    from capwise.study.cascade import cascade
+    from capwise.study.evaluate import evaluate
+    from capwise.study.fit import fit
+    from capwise.study.replay import replay_policy
+    from capwise.study.whole import run_study
+
+__all__ = [
+    "CapwiseError",
+    "Policy",
+    "audit_log",
+    "cascade",
+    "compare",
+    "evaluate",
+    "fit",
+    "read_log",
+    "replay_policy",
+    "run_study",
+    "write_study",
+]
+
+# Imported on first use, so that the command line starts without pandas and XGBoost.
+_MODULES = {
+    "CapwiseError": "errors",
+    "Policy": "routing.policy",
+    "audit_log": "audit.run",
+    "cascade": "study.cascade",
+    "compare": "audit.compare",
+    "evaluate": "study.evaluate",
+    "fit": "study.fit",
+    "read_log": "outcomes.read",
+    "replay_policy": "study.replay",
+    "run_study": "study.whole",
+    "write_study": "report.study",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'capwise' has no attribute {name!r}")
+        return getattr(import_module(f"capwise.{_MODULES[name]}"), name)

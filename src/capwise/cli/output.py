@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from capwise.errors import CapwiseError
 from capwise.files import to_json
 from capwise.report.terminal import text
 
@@ -22,9 +24,16 @@ def warn(warnings: Iterable[str]) -> None:
         console(stderr=True).print(text(f"Warning: {warning}", "yellow"), soft_wrap=True)
 
 
-def emit(result: T, render: Callable[[T], RenderableType], as_json: bool) -> None:
+def refuse_overwriting(flag: str, output: Path | None, *inputs: Path | None) -> None:
+    if output and output.resolve() in {path.resolve() for path in inputs if path}:
+        raise CapwiseError(f"{flag} would overwrite the input {output}: give it another name.")
+
+
+def emit(
+    result: T, render: Callable[[T], RenderableType], as_json: bool, *, max_warnings: int | None = None
+) -> None:
     """Print a result, after its `warnings` if it has any."""
-    warn(getattr(result, "warnings", ()))
+    warn(getattr(result, "warnings", ())[:max_warnings])
     if as_json:
         print(to_json(result))
     else:

@@ -1,5 +1,91 @@
 """Commands: route and replay."""
 
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from capwise.cli.options import AsJson, Baseline, Logs, PolicyFolder, Seed, Trace, Weights, option
+
 app = typer.Typer()
+
+_Cap = Annotated[int | None, option("--cap", "N", "Fix the cap, and pick the model likeliest to succeed.")]
+
+
+@app.command()
+def route(
+    policy: PolicyFolder,
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="A question; - reads it from stdin.")
+    ] = None,
+    questions: Annotated[
+        Path | None,
+        option("--input", "FILE", "A table of questions, chat requests, or .txt with one a line."),
+    ] = None,
+    cap: _Cap = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show what drove the decision.")] = False,
+    out: Annotated[
+        Path | None, option("--out", "CSV", "With --input: write a row for each question.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the plan for a question, or for each in a file."""
+    from capwise.cli.output import emit, refuse_overwriting
+    from capwise.errors import CapwiseError
+    from capwise.files import write_csv
+    from capwise.live.routes import route_file, route_one
+    from capwise.report.route import render_route, render_routes
+    from capwise.routing.policy import Policy
+
+    if (text is None) == (questions is None):
+        raise CapwiseError("Give a question as TEXT, or a file of them with --input.")
+    if text is not None and out:
+        raise CapwiseError("--out goes with --input.")
+    refuse_overwriting("--out", out, questions)
+    loaded = Policy.load(policy)
+    if questions is None:
+        question = sys.stdin.read() if text == "-" else str(text)
+        emit(route_one(loaded, question, cap=cap, explained=explain), render_route, as_json)
+        return
+    routes = route_file(loaded, questions, cap=cap, explained=explain)
+    if out:
+        write_csv(out, routes.table)
+    emit(routes, render_routes, as_json)
+
+
+@app.command()
+def replay(
+    policy: PolicyFolder,
+    logs: Logs,
+    prices: Annotated[
+        Path | None,
+        option("--prices", "CSV", "Bill at these prices. Decisions still follow the policy's own."),
+    ] = None,
+    cap: _Cap = None,
+    weights: Weights = None,
+    baseline: Baseline = None,
+    allow_python: Annotated[
+        bool, typer.Option("--allow-python", help="Run the Python checks that the policy names.")
+    ] = False,
+    trace: Trace = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Score a saved policy on another log."""
+    from capwise.cli.output import emit, progress, refuse_overwriting
+    from capwise.files import write_csv
+    from capwise.report.fit import render_replay
+    from capwise.routing.policy import Policy
+    from capwise.study.replay import replay_policy
+
+    refuse_overwriting("--trace", trace, *logs, prices)
+    loaded = Policy.load(policy, allow_python=allow_python)
+    with redirect_stdout(sys.stderr), progress() as report:  # a user's check may print
+        result = replay_policy(
+            loaded, logs, prices, cap=cap, weights=weights, baseline=baseline, seed=seed, progress=report
+        )
+    if trace:
+        write_csv(trace, result.trace)
+    emit(result, render_replay, as_json)

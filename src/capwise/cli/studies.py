@@ -1,5 +1,139 @@
-"""Commands: study, demo, fit and evaluate."""
+"""Commands: demo, study, fit and evaluate."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from capwise.cli import fitting
+from capwise.cli.options import AsJson, Baseline, Logs, PricesFile, Seed, Volume, Weights, given, option
+
 app = typer.Typer()
+
+_StudyFolder = Annotated[Path, option("--out", "DIR", "Where report.html, results.json and policy/ go.")]
+
+
+@app.command()
+def demo(out: _StudyFolder = Path("out/demo"), as_json: AsJson = False) -> None:
+    """Run a study on the bundled example. Needs no key or network."""
+    from importlib.metadata import distribution
+
+    example = Path(str(distribution("capwise").locate_file("capwise/example")))
+    _study([example / "outcomes.parquet"], example / "prices.csv", out, as_json, {})
+
+
+@app.command()
+def study(
+    context: typer.Context,
+    logs: Logs,
+    out: _StudyFolder,
+    prices: PricesFile = None,
+    budget: fitting.Budget = None,
+    max_drop: fitting.MaxDrop = None,
+    confidence: fitting.Confidence = None,
+    max_silent: fitting.MaxSilent = None,
+    max_p95: fitting.MaxP95 = None,
+    max_stages: fitting.MaxStages = None,
+    checks: fitting.Checks = None,
+    models: fitting.Models = None,
+    caps: fitting.Caps = None,
+    method: fitting.MethodName = None,
+    weights: Weights = None,
+    baseline: Baseline = None,
+    volume: Volume = None,
+    seed: Seed = 0,
+    scheduler: fitting.Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what to deploy and why: audit, fit, score and report."""
+    _study(logs, prices, out, as_json, {**fitting.fit_options(context.params), **given(volume=volume)})
+
+
+@app.command()
+def fit(
+    context: typer.Context,
+    logs: Logs,
+    out: Annotated[Path, option("--out", "DIR", "The policy's folder.")],
+    prices: PricesFile = None,
+    budget: fitting.Budget = None,
+    max_drop: fitting.MaxDrop = None,
+    confidence: fitting.Confidence = None,
+    max_silent: fitting.MaxSilent = None,
+    max_p95: fitting.MaxP95 = None,
+    max_stages: fitting.MaxStages = None,
+    checks: fitting.Checks = None,
+    models: fitting.Models = None,
+    caps: fitting.Caps = None,
+    method: fitting.MethodName = None,
+    weights: Weights = None,
+    baseline: Baseline = None,
+    seed: Seed = 0,
+    scheduler: fitting.Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a policy and save it, with its out-of-fold figures."""
+    from capwise.cli.output import emit, progress
+    from capwise.report.fit import render_fit
+    from capwise.routing.store import require_replaceable
+    from capwise.study.fit import fit_and_report
+
+    require_replaceable(out)
+    with redirect_stdout(sys.stderr), progress() as report:  # a user's check may print
+        result = fit_and_report(logs, prices, fitting.fit_options(context.params), report)
+    result.policy.save(out)
+    emit(result, lambda fitted: render_fit(fitted, out), as_json)
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    logs: Logs,
+    prices: PricesFile = None,
+    split: Annotated[
+        str | None, option("--split", "folds|domain", "Five folds (the default), or each domain held out.")
+    ] = None,
+    train: Annotated[list[str] | None, option("--train", "DOMAIN", "Learn on it; repeat for more.")] = None,
+    test: Annotated[list[str] | None, option("--test", "DOMAIN", "Score on it; repeat for more.")] = None,
+    seeds: Annotated[int | None, option("--seeds", "N", "Average over this many seeds. Default: 1.")] = None,
+    budget: fitting.Budget = None,
+    max_drop: fitting.MaxDrop = None,
+    confidence: fitting.Confidence = None,
+    max_silent: fitting.MaxSilent = None,
+    max_p95: fitting.MaxP95 = None,
+    max_stages: fitting.MaxStages = None,
+    checks: fitting.Checks = None,
+    models: fitting.Models = None,
+    caps: fitting.Caps = None,
+    method: fitting.MethodName = None,
+    weights: Weights = None,
+    baseline: Baseline = None,
+    seed: Seed = 0,
+    scheduler: fitting.Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score routers and cascades against fixed arms and the oracle."""
+    from capwise.cli.output import emit, progress
+    from capwise.report.evaluation import render_evaluation
+    from capwise.study.evaluate import evaluate as run
+
+    options = {
+        **fitting.fit_options(context.params),
+        **given(split=split, train=train, test=test, seeds=seeds),
+    }
+    with redirect_stdout(sys.stderr), progress() as report:
+        result = run(logs, prices, progress=report, **options)
+    emit(result, render_evaluation, as_json)
+
+
+def _study(logs: list[Path], prices: Path | None, out: Path, as_json: bool, options: dict[str, Any]) -> None:
+    from capwise.cli.output import emit, progress
+    from capwise.report.study import SHOWN_WARNINGS, render_study, require_writable, write_study
+    from capwise.study.whole import run_study
+
+    require_writable(out)
+    with redirect_stdout(sys.stderr), progress() as report:
+        result = run_study(logs, prices, progress=report, **options)
+    write_study(result, out)
+    emit(result, lambda done: render_study(done, out), as_json, max_warnings=SHOWN_WARNINGS)

@@ -24,8 +24,6 @@ from capwise.routing.manifest import Entry, Manifest
 from capwise.routing.menu import Prediction, stage_arms
 from capwise.routing.text import Questions
 
-_MAX_LISTED = 4
-
 
 @dataclass(frozen=True)
 class Decision(Plan):
@@ -83,6 +81,8 @@ class Policy:
 
         With `cap`, the one model most likely to succeed under it, whatever that costs.
         """
+        if cap is not None and cap < 1:
+            raise CapwiseError(f"--cap is a number of tokens from 1 up, not {cap}.")
         asked = _as_questions(question)
         prediction = self._predict(asked)
         if cap is not None:
@@ -105,8 +105,8 @@ class Policy:
         figures = float(success[index]), float(cost[index]), familiar, int(asked.tokens[0])
         return Decision(self._plans[index].stages, *figures, note)
 
-    def describe(self) -> str:
-        """The policy in words."""
+    def describe(self, *, listed: int = 4) -> str:
+        """The policy in words, with its `listed` commonest plans."""
         entries = self._manifest.entries
         chosen = sorted(
             (entry for entry in entries if entry.role == "chosen"), key=lambda entry: -entry.share
@@ -115,8 +115,8 @@ class Policy:
             lines = [chosen[0].plan.describe()]
         else:
             lines = [f"Give each question the best of {len(chosen)} plans, by predicted success and cost:"]
-            lines += [f"{entry.share:.0%}: {entry.plan.describe()}" for entry in chosen[:_MAX_LISTED]]
-            if rest := chosen[_MAX_LISTED:]:
+            lines += [f"{entry.share:.0%}: {entry.plan.describe()}" for entry in chosen[:listed]]
+            if rest := chosen[listed:]:
                 lines.append(
                     f"{sum(entry.share for entry in rest):.0%}: {len(rest)} more, listed in policy.json."
                 )

@@ -97,7 +97,9 @@ def run_divisions(job: Job, divisions: Sequence[Sequence[Division]], progress: P
     return [[next(folds) for _ in seed] for seed in divisions]
 
 
-def score_folds(job: Job, split: SplitKind, seeds: Sequence[Sequence[Fold]], progress: Progress) -> Evaluation:
+def score_folds(
+    job: Job, split: SplitKind, seeds: Sequence[Sequence[Fold]], progress: Progress
+) -> Evaluation:
     progress("Scoring", 0, 1)
     runs, grid = [HeldOut.of(job, folds) for folds in seeds], job.grid
     tested, folds = grid.take(runs[0].trials), [fold for seed in seeds for fold in seed]
@@ -116,7 +118,9 @@ def score_folds(job: Job, split: SplitKind, seeds: Sequence[Sequence[Fold]], pro
 
     predicted = [fold.predicted for fold in folds if fold.predicted]
     commonest = {
-        family: [_commonest(plans) for plans in zip(*(one.commonest[family] for one in predicted), strict=True)]
+        family: [
+            _commonest(plans) for plans in zip(*(one.commonest[family] for one in predicted), strict=True)
+        ]
         for family in job.families
     }
     importance = pd.concat(one.importance for one in predicted).groupby(["part", "feature"]).mean()
@@ -160,6 +164,8 @@ def _verdict(scores: pd.DataFrame, arm: str) -> str:
     gap = "of the gap between the fixed frontier and the oracle"
     best, router = better.idxmax(), Family.ROUTER.value
     if router not in better:
-        return f"The plain router is no better than a fixed arm, but a {best} closes {better.max():.1%} {gap}."
+        return (
+            f"The plain router is no better than a fixed arm, but a {best} closes {better.max():.1%} {gap}."
+        )
     also = "" if best == router else f", and a {best} {better.max():.1%}"
     return f"The router closes {better[router]:.1%} {gap}{also}."

@@ -1,0 +1,61 @@
+"""The flags that say what policy is wanted, shared by study, fit and evaluate."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from capwise.cli.options import given, option, share_option
+
+if TYPE_CHECKING:
+    from capwise.study.prepare import Options
+
+Budget = Annotated[
+    float | None,
+    option("--budget", "USD_PER_1000", "The most accurate policy for this much a 1,000 requests."),
+]
+MaxDrop = Annotated[
+    float | None,
+    option("--max-drop", "POINTS", "The cheapest policy this near the best model's accuracy. Default: 1."),
+]
+Confidence = Annotated[
+    float | None, share_option("--confidence", "How sure --max-drop must be, such as 95%.")
+]
+MaxSilent = Annotated[float | None, share_option("--max-silent", "The highest silent-failure rate allowed.")]
+MaxP95 = Annotated[float | None, option("--max-p95", "SECONDS", "The highest p95 latency allowed.")]
+MaxStages = Annotated[int | None, option("--max-stages", "N", "1 is the plain router. Default: 3.")]
+Checks = Annotated[
+    list[str] | None,
+    option(
+        "--checks",
+        "CHECK,...",
+        "The checks that plans may use: learned, or any of cascade's; repeat it for more. "
+        "Default: finished,agrees,learned.",
+    ),
+]
+Models = Annotated[str | None, option("--models", "MODEL,...", "Use only these models.")]
+Caps = Annotated[str | None, option("--caps", "N,...", "Default: powers of two, and those recorded.")]
+MethodName = Annotated[
+    str | None, option("--method", "NAME", "blend (the default), or paper: the recipe of arXiv 2608.12150.")
+]
+Scheduler = Annotated[str | None, option("--scheduler", "ADDRESS", "Run folds on this Dask scheduler.")]
+
+
+def fit_options(flags: Mapping[str, Any]) -> "Options":
+    """The library's options among a command's parsed flags."""
+    from capwise.errors import CapwiseError
+    from capwise.study.prepare import Options
+
+    options = given(**{name: flags[name] for name in Options.__annotations__})
+    if "models" in options:
+        options["models"] = _items(options["models"])
+    if "caps" in options:
+        caps = _items(options["caps"])
+        if not all(cap.isdecimal() and int(cap) for cap in caps):
+            raise CapwiseError(
+                f"--caps takes whole numbers from 1 up, as in 64,256, not {options['caps']!r}."
+            )
+        options["caps"] = [int(cap) for cap in caps]
+    return cast(Options, options)
+
+
+def _items(listed: str) -> list[str]:
+    return [item.strip() for item in listed.split(",") if item.strip()]
