@@ -12,7 +12,7 @@ from capwise.outcomes.identity import question_id
 from capwise.outcomes.messages import question_text
 from capwise.plans.plan import Stage
 from capwise.routing.chat import Messages
-from capwise.routing.explain import Explanation, explain
+from capwise.routing.explain import Explanation
 from capwise.routing.policy import Policy
 
 
@@ -70,7 +70,7 @@ def route_one(
         predicted_cost_usd=decision.predicted_cost_usd,
         familiar=decision.familiar,
         note=decision.note,
-        explanation=explain(policy, text, decision) if explained else None,
+        explanation=policy.explain(question, cap=cap) if explained else None,
     )
 
 

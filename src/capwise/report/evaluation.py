@@ -93,7 +93,8 @@ def _policy(result: Evaluation) -> Iterator[str]:
     yield f"The chosen policy is {result.objective.describe()}, on each training set."
     yield f"Against {result.baseline} it saves {_share(row, 'saving')},"
     yield f"at {with_interval(row, 'accuracy_difference', points)} points."
-    yield f"Against fixed arms chosen in training, at the same spend: {with_interval(row, 'trained_arm_gain', points)}."
+    yield "Against fixed arms chosen in training, at the same spend:"
+    yield f"{with_interval(row, 'trained_arm_gain', points)} points."
 
 
 def _fixed_caps(result: Evaluation) -> RenderableType:
@@ -111,8 +112,8 @@ def _fixed_caps(result: Evaluation) -> RenderableType:
         table(("Cap", "Best model", "Its %", "Router", "Oracle", "Gap recovered"), rows, labels=2),
         text(
             f"At fixed caps the router recovers {_share(pooled, 'gap_recovered')} of the gap against the "
-            f"model chosen in training, and {_share(pooled, 'gap_recovered_hindsight')} against the one chosen "
-            f"in hindsight. Without the cap feature: {_share(pooled, 'gap_recovered_without_cap')}."
+            f"model chosen in training, and {_share(pooled, 'gap_recovered_hindsight')} against the one "
+            f"chosen in hindsight. Without the cap feature: {_share(pooled, 'gap_recovered_without_cap')}."
         ),
     )
 

@@ -5,6 +5,7 @@ pulls each plan's chance towards its average, by an amount that the inner folds 
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -49,9 +50,8 @@ class Blend:
     def select(self, plans: Ints) -> "Blend":
         """For these plans only, which begin with all the arms."""
         names = ("weights", "served", "stage_arm", "stage_scale")
-        return replace(
-            self, **{name: np.ascontiguousarray(getattr(self, name)[..., plans]) for name in names}
-        )
+        kept: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[..., plans]) for name in names}
+        return replace(self, **kept)
 
     def _success(self, linear: Floats, trees: Floats) -> Floats:
         arms = len(self.run)
@@ -81,7 +81,9 @@ class BlendLearner:
         """The predictor; each trial's prediction by a version that never saw it; and by the final version."""
         examples, split, train = self._examples, self._split, self._split.train
         basis, count = _basis(self.signals), len(menu.plans)
-        targets = np.concatenate([menu.score[train][:, None], menu.called[train][:, 1:]], axis=1)
+        targets: Floats = np.hstack(
+            [menu.score[train][:, None], menu.called[train][:, 1:].astype(np.float32)]
+        )
         gram, cross = moments(basis[train], targets.reshape(len(train), -1), split.sees.astype(np.float32))
         penalty = np.r_[
             1e-6, np.full(2 + len(_BUMPS), _SHARED_PENALTY), np.ones(basis.shape[1] - 3 - len(_BUMPS))

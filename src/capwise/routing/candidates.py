@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -17,6 +16,7 @@ from capwise.routing.billing import Billing
 from capwise.routing.blend import Blend, BlendLearner
 from capwise.routing.examples import Split
 from capwise.routing.learned import Learned
+from capwise.routing.manifest import Method
 from capwise.routing.menu import Menu, Prediction, best_plans
 from capwise.routing.objective import Objective
 from capwise.routing.paper import Paper, learn_paper
@@ -24,8 +24,6 @@ from capwise.routing.search import cascade_models, search
 from capwise.routing.signals import STRONG
 from capwise.routing.verdicts import Bench, Replies
 from capwise.scoring.folds import FOLDS
-
-Method = Literal["blend", "paper"]
 
 _REGIONS = 4
 _REGION_TRIALS = 150  # fewer than this cannot tell which of so many plans is best
@@ -93,7 +91,7 @@ class Candidates:
     def choices(
         self, family: Family, rates: Floats, *, final: bool = False, among: Bools | None = None
     ) -> Ints:
-        """[rates, trials]: the plan that each trial gets from a version that never saw it, or the final one."""
+        """[rates, trials]: the plan that each trial gets from a version that never saw it, or the final."""
         version = np.full_like(self.split.fold, FOLDS) if final else self.split.fold
         prediction = self.final if final else self.unseen
         if family.routes:
@@ -114,7 +112,7 @@ class Learner:
         self._usable = _usable_arms(replies, split, self._billing)
         self._models = cascade_models(examples, split, self._usable)
         self._blend = BlendLearner(examples, split, self._billing) if method == "blend" else None
-        self._bench = Bench(replies, split, self._blend and self._blend.signals, self._models)
+        self._bench = Bench(replies, split, self._blend.signals if self._blend else None, self._models)
 
     def candidates(self, max_stages: int, objective: Objective) -> Candidates:
         """Only the objective's limits on latency and silent failures matter here: they widen the search."""

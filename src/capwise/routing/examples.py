@@ -31,12 +31,13 @@ class Layout:
     @cached_property
     def up_to(self) -> Floats:
         """[arms, arms]: multiplying by it sums over the same model's caps, up to each arm's own."""
-        return np.triu(self.model[:, None] == self.model).astype(float)
+        return np.asarray(np.triu(self.model[:, None] == self.model), float)
 
     def at_cap(self, cap: float) -> Ints:
         """Each model's arm with the largest cap that is not over `cap`, or else its smallest."""
         within = np.bincount(self.model, self.cap <= cap).astype(int)
-        return np.r_[0, self.top[:-1] + 1] + np.maximum(within - 1, 0)
+        arms: Ints = np.append(0, self.top[:-1] + 1) + np.maximum(within - 1, 0)
+        return arms
 
 
 class Examples:
@@ -99,8 +100,3 @@ class Split:
         """The weighted mean of [trials, ...] values over the training trials."""
         mean: Floats = self.weight @ values[self.train] / self.weight.sum()
         return mean
-
-    def unseen(self, versions: NDArray[Any]) -> NDArray[Any]:
-        """From [trials, versions, ...] values, those of the version that never saw each trial."""
-        values: NDArray[Any] = versions[np.arange(len(self.fold)), self.fold]
-        return values

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from capwise.errors import CapwiseError
 from capwise.outcomes.grid import Floats
+from capwise.plans.plan import Plan
 from capwise.routing import hazard, paper
 from capwise.routing.blend import Blend
 from capwise.routing.embeddings import embed
-from capwise.routing.policy import Decision, Policy
+from capwise.routing.manifest import Manifest
+from capwise.routing.menu import Prediction
 from capwise.routing.signals import LIGHT, RIGHT
 from capwise.routing.text import Questions, count_terms
 
@@ -52,23 +53,23 @@ def contributions(predictor: Blend | paper.Paper, questions: Questions) -> dict[
 def importance(predictor: Blend | paper.Paper, questions: Questions) -> pd.DataFrame:
     """part, feature, importance: the mean absolute TreeSHAP value, in log-odds."""
     means = {part: values.abs().mean() for part, values in contributions(predictor, questions).items()}
-    frame = pd.concat(means, names=["part", "feature"]).rename("importance").reset_index()
+    frame: pd.DataFrame = pd.concat(means, names=["part", "feature"]).rename("importance").reset_index()
     return frame.sort_values(["part", "importance"], ascending=[True, False], ignore_index=True)
 
 
-def explain(policy: Policy, question: str, decision: Decision) -> Explanation:
-    predictor, manifest, asked = policy._parts.predictor, policy._manifest, Questions.of([question])
-    if predictor is None:
-        raise CapwiseError(
-            "This policy has one fixed plan and no predictions, so there is nothing to explain."
-        )
+def explain(
+    manifest: Manifest,
+    predictor: Blend | paper.Paper,
+    asked: Questions,
+    prediction: Prediction,
+    decision: Plan,
+) -> Explanation:
     first = decision.stages[0]
     model = list(dict.fromkeys(arm.model for arm in manifest.arms)).index(first.model)
     arm = predictor.layout.at_cap(first.max_tokens or np.inf)[model]
     parts = {part: values.iloc[arm] for part, values in contributions(predictor, asked).items()}
     features = pd.concat({part: _largest(row) for part, row in parts.items()}, names=["part", "feature"])
 
-    prediction = policy._predict(asked)
     plans = pd.DataFrame(
         {
             "plan": [str(entry.plan) for entry in manifest.entries],
@@ -77,14 +78,15 @@ def explain(policy: Policy, question: str, decision: Decision) -> Explanation:
         }
     )
     plans["chosen"] = plans["plan"] == str(decision)
-    worth = prediction.success[0] - policy._handicap - manifest.success_per_usd * prediction.cost_usd[0]
+    worth = manifest.worth(prediction)
     listed = np.array([entry.role == "chosen" for entry in manifest.entries])
     listed[predictor.layout.top] = True
     plans = plans.iloc[np.lexsort((-worth, ~listed, ~plans["chosen"]))[: min(_SHOWN, listed.sum())]]
 
-    words = list(dict.fromkeys(question.lower().split()))[:_MAX_WORDS] if isinstance(predictor, Blend) else []
-    effects = _word_effects(predictor, words, model) if isinstance(predictor, Blend) and words else []
-    wording = _largest(pd.Series(effects, words, float)).rename_axis("word").rename("effect").reset_index()
+    words, effects = list(dict.fromkeys(asked.texts[0].lower().split()))[:_MAX_WORDS], pd.Series(dtype=float)
+    if words and isinstance(predictor, Blend):
+        effects = pd.Series(_word_effects(predictor, words, model), words, float)
+    wording = _largest(effects).rename_axis("word").rename("effect").reset_index()
     return Explanation(plans.reset_index(drop=True), features.rename("log_odds").reset_index(), wording)
 
 

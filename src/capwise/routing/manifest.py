@@ -1,28 +1,34 @@
 """The part of a policy that people can read: policy.json."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import PlainValidator
 
 from capwise.files import validate
 from capwise.outcomes.arm import Arm
+from capwise.outcomes.grid import Floats
 from capwise.outcomes.prices import Price
+from capwise.plans.check import Check
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.spec import check_from_data
 from capwise.routing.forecast import Forecast
-from capwise.routing.learned import Learned
+from capwise.routing.learned import Learned, Measure
+from capwise.routing.menu import Prediction
 from capwise.routing.objective import Objective
 
-Method = Literal["blend", "paper", "fixed"]
+Method = Literal["blend", "paper"]
 
 
 def _stage(data: dict[str, object]) -> Stage:
     check = data["check"]
+    built: Check
     if isinstance(check, dict) and check.get("kind") == "learned":
-        built = Learned(validate(Learned, check, "check").measure, float(check["threshold"]))
+        built = Learned(*validate(tuple[Measure, float], (check["measure"], check["threshold"]), "check"))
     else:
-        built = check_from_data(check, "check")  # type: ignore[assignment]
+        built = check_from_data(check, "check")
     arm = validate(Arm, {"model": data["model"], "cap": data["max_tokens"]}, "stage")
     return Stage(arm.model, arm.cap, built)
 
@@ -41,7 +47,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
-    method: Method
+    method: Method | Literal["fixed"]
     family: str
     arms: tuple[Arm, ...]
     entries: tuple[Entry, ...]  # each arm alone, in order, and then longer plans
@@ -55,3 +61,14 @@ class Manifest:
     held_out: dict[str, float] = field(default_factory=dict)
     forecast: Forecast | None = None
     notes: tuple[str, ...] = ()
+
+    def worth(self, prediction: Prediction) -> Floats:
+        """[entries], for one question. The policy picks the highest that is allowed."""
+        worth: Floats = (
+            prediction.success[0] - self._handicaps - self.success_per_usd * prediction.cost_usd[0]
+        )
+        return worth
+
+    @cached_property
+    def _handicaps(self) -> Floats:
+        return np.array([entry.handicap for entry in self.entries], np.float32)

@@ -71,6 +71,7 @@ class Menu:
         handicap = (
             _HANDICAP * (stages_of - 1 + learned) / np.sqrt(len(split.train)) + _EXHAUSTED_HANDICAP * flagged
         )
+        score, cost_usd, silent_failure, latency_s = (np.ascontiguousarray(total.T) for total in totals)
         return cls(
             tuple(offered),
             np.array(list(offered.values())).T,
@@ -78,9 +79,13 @@ class Menu:
             stages_of,
             handicap,
             _EXHAUSTED_HANDICAP * flagged,
-            *(np.ascontiguousarray(total.T) for total in totals),
+            score,
+            cost_usd,
+            silent_failure,
+            latency_s,
             called.transpose(2, 0, 1),
-            *means,
+            stage_cost_usd=means[0],
+            served=means[1],
         )
 
 

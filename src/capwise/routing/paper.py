@@ -50,7 +50,8 @@ class Paper:
         """[questions * the model's caps, FEATURES]."""
         question = np.hstack([statistics[:, :_STATISTICS], (embeddings - self.centre) @ self.axes])
         caps = self.log_cap[self.layout.model == model]
-        return np.c_[np.tile(caps, len(question)), np.repeat(question, len(caps), axis=0)].astype(np.float32)
+        columns = np.tile(caps, len(question)), np.repeat(question, len(caps), axis=0)
+        return np.column_stack(columns).astype(np.float32)
 
 
 def fit_paper(examples: Examples, trials: Bools | Ints, *, with_cap: bool = True) -> Paper:

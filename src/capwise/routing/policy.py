@@ -18,6 +18,7 @@ from capwise.routing import store
 from capwise.routing.billing import Billing
 from capwise.routing.blend import Blend
 from capwise.routing.chat import Messages, tokens_of
+from capwise.routing.explain import Explanation, explain
 from capwise.routing.forecast import Forecast
 from capwise.routing.learned import Assessor, Learned
 from capwise.routing.manifest import Entry, Manifest
@@ -47,7 +48,6 @@ class Policy:
             assessor = Assessor(models, parts.predictor.reader, parts.accept)
         self._plans = [_bound(entry.plan, assessor) for entry in entries]
         self._stage_arm = stage_arms(self._plans, manifest.arms)
-        self._handicap = np.array([entry.handicap for entry in entries], np.float32)
         self._chosen, self._reserve = (
             np.array([e.role == role for e in entries]) for role in ("chosen", "reserve")
         )
@@ -101,9 +101,16 @@ class Policy:
         among = np.flatnonzero(wanted & fits)
         if not len(among):
             raise _too_long(asked)
-        index = among[(success - self._handicap - self._manifest.success_per_usd * cost)[among].argmax()]
+        index = among[self._manifest.worth(prediction)[among].argmax()]
         figures = float(success[index]), float(cost[index]), familiar, int(asked.tokens[0])
         return Decision(self._plans[index].stages, *figures, note)
+
+    def explain(self, question: str | Messages, *, cap: int | None = None) -> Explanation:
+        """What drives `route`'s decision."""
+        if self._parts.predictor is None:
+            raise CapwiseError("This policy has one fixed plan and no predictions to explain.")
+        asked, decision = _as_questions(question), self.route(question, cap=cap)
+        return explain(self._manifest, self._parts.predictor, asked, self._predict(asked), decision)
 
     def describe(self, *, listed: int = 4) -> str:
         """The policy in words, with its `listed` commonest plans."""
@@ -162,6 +169,11 @@ class Policy:
     @property
     def prices(self) -> dict[str, Price]:
         return dict(self._manifest.prices)
+
+    @property
+    def data_digest(self) -> str | None:
+        """A hash of the log that it was fitted on."""
+        return self._manifest.data_digest
 
     @property
     def forecast(self) -> Forecast | None:

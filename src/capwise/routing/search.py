@@ -76,7 +76,7 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
         cost_2,
         follows(first_arm[:, None], arms),
         _learned(firsts)[:, None],
-        lambda first, last: (firsts[first], (arms[last], Finished())),
+        lambda first, last: (firsts[first], (int(arms[last]), Finished())),
     )
     three = _Leaders(blocks, rates)
     on_hull = arms[hull(blocks.total(price[arms]).sum(axis=0), blocks.total(score[arms]).sum(axis=0))]
@@ -95,7 +95,7 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
             )
             for last, second in ((score, past_second), (finished, past_second * held), (price, past_second))
         )
-        prefix = np.ix_(range(len(score_2)), own, np.searchsorted(arms, second_arm))
+        prefix = np.ix_(np.arange(len(score_2)), own, np.searchsorted(arms, second_arm))
         three.offer(
             score_2[prefix][:, :, None] + gained - dropped,
             cost_2[prefix][:, :, None] + spent,

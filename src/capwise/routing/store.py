@@ -82,7 +82,7 @@ def load(folder: Path) -> tuple[Manifest, Parts]:
             raise ValueError(f"{_MANIFEST} is not capwise's")
         if (version := content.pop("version")) > VERSION:
             raise CapwiseError(
-                f"{folder} has policy format {version}, and this capwise reads up to {VERSION}: upgrade capwise."
+                f"{folder} has policy format {version}, newer than this capwise's {VERSION}: upgrade capwise."
             )
         with (folder / _ARRAYS).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
             pieces: dict[str, NDArray[Any] | bytes] = dict(arrays)
@@ -96,9 +96,8 @@ def load(folder: Path) -> tuple[Manifest, Parts]:
         manifest = validate(Manifest, content, folder / _MANIFEST)
         kind = {"blend": Blend, "paper": Paper}.get(manifest.method)
         accept = _build(AcceptRule, "accept", pieces) if "accept.rival" in pieces else None
-        return manifest, Parts(
-            _build(Billing, "billing", pieces), kind and _build(kind, "predictor", pieces), accept
-        )
+        predictor = _build(kind, "predictor", pieces) if kind else None
+        return manifest, Parts(_build(Billing, "billing", pieces), predictor, accept)
     except (
         ValueError,
         KeyError,

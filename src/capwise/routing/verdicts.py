@@ -131,9 +131,9 @@ class Bench:
 
     def _assess(self, arm: int, earlier: int | None) -> Floats:
         if (arm, earlier) not in self._assessed:
-            assert self.rule is not None and self._signals is not None
-            for one in {arm, earlier} - {None, *self._readings}:
-                assert one is not None
+            if self.rule is None or self._signals is None:
+                raise ValueError("no accept rule was learned")
+            for one in {arm, arm if earlier is None else earlier} - self._readings.keys():
                 model, evidence = self.examples.layout.model[one], self.replies.evidence[one]
                 self._readings[one] = self.rule.read(model, evidence, self._signals, self.split.fold)
             before = None if earlier is None else self._readings[earlier]

@@ -62,4 +62,4 @@ def exchange_rates(mean_cost: Floats, count: int) -> Floats:
     Choosing by `success - rate * cost` at each of these traces a policy's whole frontier.
     """
     paid = mean_cost[mean_cost > 0] if mean_cost.any() else np.ones(1)
-    return np.r_[1e-5 / paid.max(), np.geomspace(0.003 / paid.max(), 2 / paid.min(), count - 1)]
+    return np.append(1e-5 / paid.max(), np.geomspace(0.003 / paid.max(), 2 / paid.min(), count - 1))

@@ -19,8 +19,9 @@ from capwise.outcomes.wording import count, some
 from capwise.plans.check import LIVE_COLUMNS, Agrees, Check, Finished
 from capwise.plans.expression import Expression
 from capwise.plans.spec import leaves, parse_check, prepare, require_inputs
-from capwise.routing.candidates import Family, Method
+from capwise.routing.candidates import Family
 from capwise.routing.examples import Examples
+from capwise.routing.manifest import Method
 from capwise.routing.menu import MAX_STAGES
 from capwise.routing.objective import Objective
 from capwise.routing.parallel import Progress
@@ -84,11 +85,18 @@ class Job:
 def prepare_job(source: Log | LogSource, prices: Prices, options: Options, progress: Progress) -> Job:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    get = options.get
     objective = Objective(
-        get("budget"), get("max_drop"), get("confidence"), get("max_silent"), get("max_p95")
+        options.get("budget"),
+        options.get("max_drop"),
+        options.get("confidence"),
+        options.get("max_silent"),
+        options.get("max_p95"),
     )
-    method, max_stages, seed = get("method", "blend"), get("max_stages", MAX_STAGES), get("seed", 0)
+    method, max_stages, seed = (
+        options.get("method", "blend"),
+        options.get("max_stages", MAX_STAGES),
+        options.get("seed", 0),
+    )
     if method not in get_args(Method):
         raise CapwiseError(f"--method is {' or '.join(get_args(Method))}, not {method!r}.")
     if not 1 <= max_stages <= MAX_STAGES:
@@ -97,21 +105,21 @@ def prepare_job(source: Log | LogSource, prices: Prices, options: Options, progr
     whole = source if isinstance(source, Log) else read_log(source)
     whole.require_labels()
     log = _sample(whole, seed)
-    models = sorted(set(get("models") or log.models))
+    models = sorted(set(options.get("models") or log.models))
     for model in models:
         log.require_model(model)
-    baseline = arm_in(log, Arm.parse(named)) if (named := get("baseline")) else None
+    baseline = arm_in(log, Arm.parse(named)) if (named := options.get("baseline")) else None
     priced = find_prices(dict.fromkeys([*models, *([baseline.model] if baseline else [])]), prices, log)
-    everything = Grid(log, priced, read_weights(get("weights"), whole.domains))
-    grid, arms, warnings = _complete(everything, models, get("caps"), baseline)
+    everything = Grid(log, priced, read_weights(options.get("weights"), whole.domains))
+    grid, arms, warnings = _complete(everything, models, options.get("caps"), baseline)
     examples = Examples(grid, arms)
     if objective.max_p95_latency_s is not None and np.isnan(grid.stack(arms, "latency_s")).all(axis=0).any():
         raise CapwiseError("--max-p95 needs a latency_s column that covers every model.")
 
     max_stages = 1 if method == "paper" else max_stages
     checked = method != "paper" and (max_stages > 1 or objective.max_silent_failure_rate is not None)
-    rules, learned = _checks(get("checks"), log) if checked else ([], False)
-    if get("checks") and not checked:
+    rules, learned = _checks(options.get("checks"), log) if checked else ([], False)
+    if options.get("checks") and not checked:
         warnings.append("--checks has no effect on a policy of one stage.")
     if method == "paper":
         progress("Embedding the questions", 0, 1)
@@ -152,8 +160,8 @@ def _complete(
     if kept < MIN_QUESTIONS:
         remedy = "collect more" if complete.all() else "collect the missing outcomes, or name fewer --models"
         raise CapwiseError(
-            f"Fitting needs {MIN_QUESTIONS} different questions that every model has answered, and the log has "
-            f"{kept}: {remedy}."
+            f"Fitting needs {MIN_QUESTIONS} different questions that every model has answered, "
+            f"and the log has {kept}: {remedy}."
         )
     if lost := asked - grid.questions(complete):
         worst = min(arms, key=lambda arm: int(present[arm].sum())).model

@@ -1,7 +1,7 @@
 """Score a saved policy on another log."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -84,12 +84,12 @@ def replay_policy(
         warnings.insert(
             0, f"{unfamiliar:.0%} of the questions are unlike those that the policy was fitted on."
         )
-    if log.digest == policy._manifest.data_digest:
+    if log.digest == policy.data_digest:
         warnings.insert(
             0, "The policy was fitted on this very log, so these figures flatter it: use those of fit."
         )
     return PolicyReplay(
-        **vars(summary) | {"warnings": tuple(warnings)},
+        **vars(replace(summary, warnings=tuple(warnings))),
         policy_id=policy.id,
         description=policy.describe()
         if cap is None

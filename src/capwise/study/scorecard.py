@@ -7,6 +7,7 @@ import numpy as np
 
 from capwise.outcomes.grid import Floats, Ints
 from capwise.routing.candidates import Family
+from capwise.routing.menu import chosen
 from capwise.scoring.frontier import hull
 from capwise.scoring.intervals import Bootstrap, interval, ratio
 from capwise.scoring.two_models import apgr, cpt, gap_curve
@@ -69,11 +70,11 @@ class Scorecard:
         arms, best = self._arms, self._yardstick.best
         # Between equally accurate arms the cheaper is meant.
         thrift = 1e-9 * self._yardstick.cost_usd[0].argsort().argsort()
-        chosen = [(run.trained_domain_accuracy[self._rows] - thrift).argmax(axis=1) for run in self._runs]
+        picked = [(run.trained_domain_accuracy[self._rows] - thrift).argmax(axis=1) for run in self._runs]
         for name, curve in (
             ("random arm", arms),
             (f"best model: {self._job.examples.arms[best]}", arms[:, [best]]),
-            ("best arm per domain", arms.pick(np.column_stack(chosen))),
+            ("best arm per domain", arms.pick(np.column_stack(picked))),
             (ORACLE, self._yardstick.oracle[:, :1]),
         ):
             yield {
@@ -117,7 +118,7 @@ class Scorecard:
             own = score[:, among]
 
             def following(values: Floats, own: Floats = own, among: Ints = among) -> Floats:
-                return own[np.arange(len(own)), values[:, among].argmax(axis=1)]
+                return chosen(own, values[:, among].argmax(axis=1))
 
             ways = [
                 _mean(following(getattr(run, name)[self._rows]) for run in self._runs)
