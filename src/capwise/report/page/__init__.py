@@ -1,10 +1,5 @@
 """report.html: a study as one page that works offline."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from capwise.report.page.document import render_page
 
-from capwise.study.whole import Study
-
-
-def render_page(study: Study) -> str:
-    environment = Environment(loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined)
-    return environment.get_template("page.html").render(study=study)
+__all__ = ["render_page"]

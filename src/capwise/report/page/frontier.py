@@ -1,0 +1,171 @@
+"""Cost against accuracy: every arm, each kind of policy's hull, the oracle, and the policy to deploy."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from capwise.audit.findings import pooled
+from capwise.report.economics import per_thousand, with_interval
+from capwise.report.page.chart import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    Chart,
+    CostScale,
+    Json,
+    View,
+    error_bars,
+    hover,
+    hovering,
+    rows,
+    titled,
+)
+from capwise.report.terminal import percent
+from capwise.routing.candidates import Family
+from capwise.study.scorecard import FIXED_FRONTIER, ORACLE
+from capwise.study.whole import Study
+
+# Colour, dash and marker, so that no curve is told by colour alone.
+_STYLES = {
+    FIXED_FRONTIER: (INK, "solid", "circle"),
+    Family.ROUTER.value: (ORANGE, "dash", "square"),
+    Family.CASCADE.value: (GREEN, "dashdot", "triangle-up"),
+    Family.LEARNED_CASCADE.value: (PURPLE, "longdash", "triangle-down"),
+    Family.ROUTED_CASCADE.value: (BLUE, "solid", "diamond"),
+    ORACLE: (SKY, "dot", "circle"),
+}
+_ROUTING = {family.value for family in Family if family.routes}
+_HEIGHT_PX = 500
+_NEAR = 0.15  # of accuracy under the policy or the baseline, in the closer view
+
+
+def frontier_chart(study: Study) -> Chart:
+    arms, curves = pooled(study.evaluation.arms), study.evaluation.curves
+    held_out, standing = study.fit.held_out, study.fit.standing
+    marked = pd.DataFrame(
+        {
+            "cost_usd": [held_out.cost_usd, standing.baseline_cost_usd],
+            "accuracy": [held_out.accuracy, standing.baseline_accuracy],
+        }
+    )
+    drawn = pd.concat([frame[marked.columns] for frame in (arms, curves, marked)])
+    scale = CostScale(drawn["cost_usd"])
+    traces = [
+        _arms(arms, scale),
+        *(trace for kind in _STYLES for trace in _hull(kind, curves[curves["policy"] == kind], scale)),
+        _baseline(study, scale),
+        _policy(study, scale),
+    ]
+    cost_axis = scale.axis("Cost per 1,000 requests (log scale)")
+    top = max(drawn["accuracy"].max(), held_out.accuracy_high)
+    views = [_view("Every arm", cost_axis["range"], drawn["accuracy"].min(), top)]
+    floor = min(marked["accuracy"].min() - _NEAR, held_out.accuracy_low)
+    if drawn["accuracy"].min() < floor - _NEAR / 2:
+        near = scale.place(drawn["cost_usd"][drawn["accuracy"] >= floor])
+        views.insert(0, _view("Near the policy", np.log10([near.min() / 1.3, near.max() * 1.3]), floor, top))
+    layout = {"xaxis": cost_axis, "yaxis": titled("Accuracy", tickformat=".0%")}
+    return Chart("frontier", "Accuracy against cost", traces, layout, _HEIGHT_PX, views)
+
+
+def _view(name: str, log_costs: Any, low: float, high: float) -> View:
+    return View(name, _HEIGHT_PX, {"xaxis.range": log_costs, "yaxis.range": [low - 0.02, high + 0.02]})
+
+
+def _arms(arms: pd.DataFrame, scale: CostScale) -> Json:
+    return {
+        "name": "Fixed arms",
+        "mode": "markers",
+        "x": scale.place(arms["cost_usd"]),
+        "y": arms["accuracy"],
+        "marker": {"color": PALE, "size": 7, "line": {"color": GREY, "width": 1}},
+        **hovering(
+            hover(row["arm"], *_with_intervals(row), f"Truncated {percent(row['truncation_rate'])}")
+            for row in rows(arms)
+        ),
+    }
+
+
+def _hull(kind: str, points: pd.DataFrame, scale: CostScale) -> list[Json]:
+    if points.empty:
+        return []
+    colour, dash, symbol = _STYLES[kind]
+    x = scale.place(points["cost_usd"])
+    # A mix of two plans is straight in dollars. Drawn straight on a log axis it would look better than it is.
+    between = np.union1d(x, np.geomspace(x.min(), x.max(), 120))
+    line = {
+        "name": kind.capitalize(),
+        "legendgroup": kind,
+        "mode": "lines",
+        "x": between,
+        "y": np.interp(between, x, points["accuracy"]),
+        "line": {"color": colour, "dash": dash, "width": 1.8},
+        "hoverinfo": "skip",
+    }
+    corners = {
+        "name": kind.capitalize(),
+        "legendgroup": kind,
+        "showlegend": False,
+        "mode": "markers",
+        "x": x,
+        "y": points["accuracy"],
+        "marker": {"color": colour, "symbol": symbol, "size": 3 if kind == ORACLE else 6},
+        **hovering(
+            hover(kind.capitalize(), _plan(kind, row["plan"]), *_plain(row["accuracy"], row["cost_usd"]))
+            for row in rows(points)
+        ),
+    }
+    return [line, corners]
+
+
+def _plan(kind: str, plan: str) -> str:
+    if kind == ORACLE:
+        return "Knows every outcome beforehand, so cannot be deployed"
+    return f"{'Commonest plan' if kind in _ROUTING else 'Plan'}: {plan}"
+
+
+def _baseline(study: Study, scale: CostScale) -> Json:
+    standing = study.fit.standing
+    figures = _plain(standing.baseline_accuracy, standing.baseline_cost_usd)
+    return {
+        "name": "Baseline",
+        "mode": "markers",
+        "x": scale.place([standing.baseline_cost_usd]),
+        "y": [standing.baseline_accuracy],
+        "marker": {"color": INK, "symbol": "square-open", "size": 15, "line": {"width": 2}},
+        **hovering([hover("Baseline", standing.baseline, *figures)]),
+    }
+
+
+def _policy(study: Study, scale: CostScale) -> Json:
+    held_out, plans = study.fit.held_out, study.fit.plans
+    x, low, high = scale.place([[held_out.cost_usd], [held_out.cost_usd_low], [held_out.cost_usd_high]])
+    y = np.array([held_out.accuracy])
+    plan = _plan(study.fit.family, plans["plan"].iloc[0])
+    return {
+        "name": "Policy to deploy",
+        "mode": "markers",
+        "x": x,
+        "y": y,
+        "marker": {"color": VERMILION, "symbol": "star", "size": 17, "line": {"color": "white", "width": 1}},
+        "error_x": error_bars(x, low, high, VERMILION),
+        "error_y": error_bars(y, held_out.accuracy_low, held_out.accuracy_high, VERMILION),
+        **hovering([hover(f"Policy to deploy: {study.fit.family}", plan, *_with_intervals(vars(held_out)))]),
+    }
+
+
+def _plain(accuracy: float, cost_usd: float) -> tuple[str, str]:
+    return f"Accuracy {percent(accuracy)}", f"Per 1,000: {per_thousand(cost_usd)}"
+
+
+def _with_intervals(figures: Json) -> tuple[str, str]:
+    return (
+        f"Accuracy {with_interval(figures, 'accuracy', percent)}",
+        f"Per 1,000: {with_interval(figures, 'cost_usd', per_thousand)}",
+    )
