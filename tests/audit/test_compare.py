@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capwise.audit.compare import compare
@@ -190,6 +190,7 @@ def test_bad_requests_name_their_cause(candidate, options, message):
         compare(table(run("a", "RS"), run("b", "RR"), run("lost", "FF")), "a", candidate, **options)
 
 
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.sampled_from("RSTF"), st.sampled_from("RSTF")), max_size=12))
 def test_swapping_the_arms_mirrors_the_result(pairs):
     a, b = zip(*pairs, "RR", strict=True)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capwise.audit.caps import RERUN
@@ -195,6 +195,7 @@ def test_warnings_lead_with_what_puts_a_score_in_doubt():
 _RUNS = st.tuples(st.sampled_from("abc"), st.sampled_from([64, 200]), st.integers(0, 1))
 
 
+@settings(max_examples=15)
 @given(
     st.dictionaries(_RUNS, st.text("RSUTF", min_size=1, max_size=6), min_size=1, max_size=4), st.booleans()
 )

@@ -70,7 +70,7 @@ def _advice(matters: bool, enough: float, labelled: bool) -> str:
 
 
 def truncation_evidence(log: Log) -> pd.DataFrame:
-    """Per model, in recorded rows: how each truncation is known, and the rows that cast doubt on the count."""
+    """Per model, in recorded rows: how each truncation is known, and what casts doubt on the count."""
     table = log.table
     called = ~table["failed"]
     flags = {

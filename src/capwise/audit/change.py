@@ -1,4 +1,4 @@
-"""The paired change from one arm to another: overall, by domain, by kind, and by whether the first finished."""
+"""The paired change between two arms: overall, by domain, by kind, and by whether the first finished."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -61,7 +61,8 @@ def paired_change(sample: Sample, names: tuple[str, str], before: Cells, after: 
         "neither": paired - np.maximum(one, other),
     }
     return Change(
-        *names,
+        baseline=names[0],
+        candidate=names[1],
         **overall({name: sample.total(values) for name, values in table.items()}),
         **change,
         p_value=p_value,
@@ -109,7 +110,7 @@ def kind_moves(sample: Sample, before: Ints, after: Ints) -> pd.DataFrame:
 
 
 def attribution(sample: Sample, before: Cells, after: Cells) -> pd.DataFrame:
-    """The gain where the baseline finished (a capability gained) and where it was cut (an obstacle removed)."""
+    """The gain where the baseline finished (a capability gained) and where not (an obstacle removed)."""
     paired = before.present & after.present
     parts: dict[str, Bools] = {"finished": paired & ~before.truncated, "truncated": paired & before.truncated}
     rows = []

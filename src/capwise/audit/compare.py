@@ -10,6 +10,7 @@ import pandas as pd
 from capwise.audit.change import Change, SignTest, attribution, domain_changes, kind_moves, paired_change
 from capwise.audit.confounds import Factor, differing_factors, is_confounded, refusal, unverified
 from capwise.audit.curves import cell_kinds
+from capwise.audit.findings import log_warnings
 from capwise.audit.gate import GateResult, apply_gate, read_gate
 from capwise.audit.measures import gate_figures
 from capwise.audit.pricing import PartlyPricedGrid, Prices, known_prices, price_sources, unpriced_warning
@@ -18,7 +19,6 @@ from capwise.audit.selection import Run, Selection, select
 from capwise.audit.stages import ROLES, Tryout, arm_rows, cascade_rows, cost_per_success, try_out
 from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
-from capwise.outcomes.cautions import ceiling_warning
 from capwise.outcomes.grid import Bools, Grid
 from capwise.outcomes.log import Log
 from capwise.outcomes.prices import Price
@@ -76,7 +76,8 @@ def compare(
     if isinstance(check, Agrees):
         raise CapwiseError("--check agrees needs an earlier reply, and a first stage has none.")
     controls = [control] if isinstance(control, str | Arm) else control
-    chosen = select(log, str(baseline), str(candidate), fallback and str(fallback), list(map(str, controls)))
+    second = None if fallback is None else str(fallback)
+    chosen = select(log, str(baseline), str(candidate), second, list(map(str, controls)))
     chosen.log.require_labels()
     require_inputs(check, chosen.log)
     prepare(check)
@@ -116,7 +117,7 @@ def compare(
         attribution=attribution(sample, before, after),
         control=chosen.control and _change(grid, sample, *chosen.control),
         check=check.describe(),
-        fallback=chosen.fallback and str(chosen.fallback),
+        fallback=str(chosen.fallback) if chosen.fallback else None,
         cascade=cascade_rows(grid, sample, tryouts, chosen.fallback, costs)
         if chosen.fallback
         else pd.DataFrame(),
@@ -175,25 +176,20 @@ def _warnings(result: Comparison, tryouts: tuple[Tryout, Tryout]) -> Iterator[st
                 "a reply that never ends cannot fail silently, so rerun both arms at a larger cap."
             )
         if arm["unknown"]:
-            yield f"{arm['unknown']:,.0f} of the {role}'s replies were cut at a smaller cap: scored as no success."
+            yield f"{arm['unknown']:,.0f} of the {role}'s replies were cut at a smaller cap: no success."
     if result.missing:
-        yield f"{result.missing:,.0f} questions lack an outcome for one arm, as after a failed call: left out."
+        yield f"{result.missing:,.0f} questions are left out: one arm's call failed or is missing."
     if len(result.cascade) and (covered := result.cascade["questions"].iloc[0]) < questions:
-        yield f"The fallback has outcomes for {covered:,.0f} of {questions:,.0f} questions: the cascade covers those."
+        yield f"The cascade covers the {covered:,.0f} of {questions:,.0f} questions that the fallback has."
     if errors := tryouts[0].check_errors + tryouts[1].check_errors:
         yield f"The check raised {errors.total():,} times, each a rejection: {errors.most_common(1)[0][0]}"
 
 
 def _from_log(chosen: Selection) -> list[str]:
-    """The log's warnings, less those on other models' ceilings and those that renaming a run sets off."""
+    """The log's warnings, less those on other models and those that renaming a run sets off."""
     runs = [
         run for run in (chosen.baseline, chosen.candidate, chosen.fallback, *(chosen.control or ())) if run
     ]
-    involved = {run.arm.model for run in runs}
-    others = {ceiling_warning(ceiling) for ceiling in chosen.log.ceilings if ceiling.model not in involved}
     renamed = any(run.filters for run in runs)
-    return [
-        warning
-        for warning in chosen.log.warnings
-        if warning not in others and not (renamed and warning.startswith("The served model"))
-    ]
+    warnings = log_warnings(chosen.log, {run.arm.model for run in runs})
+    return [warning for warning in warnings if not (renamed and warning.startswith("The served model"))]

@@ -49,7 +49,7 @@ def composite_scores(
 
 
 def _least_shift(accuracy: pd.DataFrame, weight: Floats, total: "pd.Series[float]") -> dict[str, object]:
-    leader = total.idxmax()
+    leader = str(total.idxmax())
     result: dict[str, object] = {"leader": leader}
     least = np.inf
     for rival in accuracy.index.drop(leader):
@@ -76,7 +76,7 @@ def weight_to_move(lead: Floats, weight: Floats) -> float:
 
 
 def domain_spread(by_domain: pd.DataFrame) -> pd.DataFrame:
-    """A domain is saturated when all models are near 100% (or 0%) and the best is no clear step above the worst."""
+    """Saturated: all models are near 100% (or 0%), and the best is no clear step above the worst."""
     rows = []
     for domain, models in by_domain.dropna(subset="accuracy").groupby("domain"):
         worst, best = (models.sort_values("accuracy").iloc[end] for end in (0, -1))

@@ -55,7 +55,7 @@ def figures_at_cap(grid: Grid, sample: Sample, cap: int | None, cells: Mapping[s
     common: Bools = np.logical_and.reduce([arm.present & ~arm.truncated for arm in cells.values()])
     frames = []
     for model, arm in cells.items():
-        columns: dict[str, Any] = {"model": model, "cap": cap, "domain": sample.scopes}
+        columns: dict[str, Any] = {"model": model, "cap": cap, "domain": pd.array(sample.scopes, "str")}
         columns |= arm_figures(grid, sample, model, arm)
         columns |= {"common": sample.total(common), **sample.share("common_accuracy", arm.score, common)}
         frames.append(pd.DataFrame(columns))

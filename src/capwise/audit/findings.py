@@ -1,12 +1,12 @@
 """An audit's result, and the warnings drawn from it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
 from capwise.errors import CapwiseError
-from capwise.outcomes.cautions import ceiling_warning
+from capwise.outcomes.cautions import cautions, ceiling_warning
 from capwise.outcomes.log import Log
 from capwise.outcomes.wording import count, some
 
@@ -47,6 +47,8 @@ class Audit:
 
     def truncated_over(self, rate: float) -> tuple[str, ...]:
         """The models that are cut on more than this share of questions at their largest cap."""
+        if not 0 <= rate <= 1:
+            raise CapwiseError(f"--fail-on-truncation must be a share such as 0.05 or 5%, not {rate:g}.")
         models = pooled(self.recorded).merge(self.truncations[["model", "no_finish_reason"]])
         blind = models["output_tokens"].isna() & (models["no_finish_reason"] >= models["questions"])
         if blind.any():
@@ -62,11 +64,23 @@ def pooled(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[frame["domain"].isna()]
 
 
+def log_warnings(log: Log, models: Collection[str]) -> list[str]:
+    """The log's warnings as they stand for these models alone."""
+    if set(log.models) <= set(models):
+        return list(log.warnings)
+    ceilings = [ceiling for ceiling in log.ceilings if ceiling.model in models]
+    ceilings.sort(key=lambda ceiling: -ceiling.share)
+    of_all = set(cautions(log.table, log.ceilings))
+    own = cautions(log.take(log.table["model"].isin(models)).table, ceilings)
+    return own + [warning for warning in log.warnings if warning not in of_all]
+
+
 def ranked_warnings(audit: Audit, log: Log) -> list[str]:
     """The audit's warnings and the log's, by the share of a score that each puts in doubt."""
     doubts = [
         *((1.0, warning) for warning in log.warnings if warning.startswith(_GRAVE)),
-        *((ceiling.share, ceiling_warning(ceiling)) for ceiling in log.ceilings),
+        # A probable ceiling may be none, and so counts for half.
+        *((one.share / (1 + (one.kind == "probable")), ceiling_warning(one)) for one in log.ceilings),
         *_truncation(audit),
         *_ranking(audit),
         *_noise(audit),
@@ -85,9 +99,9 @@ def _truncation(audit: Audit) -> Iterator[tuple[float, str]]:
             audit.labelled and (cut["cap_matters"] & (cut["truncation_rate"] >= _MEASURES_THE_CAP)).any()
         )
         meaning = ", so scores partly measure the cap" if measures else ""
-        yield cut["truncation_rate"].max(), f"Replies are truncated for {some(shares)}{meaning}."
+        yield cut["truncation_rate"].max(), f"Replies are truncated for {some(shares, 2)}{meaning}."
     if audit.labelled and models["common_accuracy"].notna().any():
-        leader, finisher = (models.loc[models[view].idxmax()] for view in ("accuracy", "common_accuracy"))
+        leader, finisher = (models.nlargest(1, view).iloc[0] for view in ("accuracy", "common_accuracy"))
         if (gap := finisher["common_accuracy"] - leader["common_accuracy"]) >= _NOTABLE:
             yield (
                 gap,
@@ -98,7 +112,7 @@ def _truncation(audit: Audit) -> Iterator[tuple[float, str]]:
     if len(wasteful):
         wasteful = wasteful.sort_values("loop_output_token_share", ascending=False)
         shares = (f"{row['model']} ({row['loop_output_token_share']:.0%})" for _, row in wasteful.iterrows())
-        yield _NOTABLE, f"Loops take much of the output of {some(shares)}."
+        yield _NOTABLE, f"Loops take much of the output of {some(shares, 2)}."
     failed = audit.models["failed"] / audit.models["n"]
     if failed.max() >= _MEASURES_THE_CAP:
         names = some(audit.models["model"][failed >= _MEASURES_THE_CAP])
@@ -113,10 +127,10 @@ def _ranking(audit: Audit) -> Iterator[tuple[float, str]]:
         # Below a large ceiling: a reversal bears on a choice of cap, and leaves the recorded scores standing.
         yield (
             min(first["gap"], first["later_gap"], _MEASURES_THE_CAP if first["changes_leader"] else _NOTABLE),
-            f"The ranking depends on the cap: {first['ahead']} beats {first['overtaker']} at {first['cap']:,} "
-            f"and loses to it at {first['later_cap']:,}{more}.",
+            f"The ranking depends on the cap: {first['ahead']} beats {first['overtaker']} "
+            f"at {first['cap']:,} and loses to it at {first['later_cap']:,}{more}.",
         )
-    asked = pooled(audit.recorded).eval("questions + failed")
+    asked = pooled(audit.recorded)[["questions", "failed"]].sum(axis="columns")
     if asked.min() < asked.max() or asked.max() < audit.questions:
         yield (
             1 - asked.min() / audit.questions,
@@ -125,9 +139,9 @@ def _ranking(audit: Audit) -> Iterator[tuple[float, str]]:
         )
     if len(pooled(audit.leaders)) and (last := pooled(audit.leaders).iloc[-1])["tie"]:
         yield (
-            min(last["detectable_difference"], _MEASURES_THE_CAP),
-            f"The lead is a tie: {last['leader']} with {some(last['tied_with'])}; this sample could detect "
-            f"{last['detectable_difference'] * 100:.1f} points.",
+            _MEASURES_THE_CAP,
+            f"The lead is a tie: {last['leader']} with {some(last['tied_with'], 2)}; "
+            f"this sample could detect {last['detectable_difference'] * 100:.1f} points.",
         )
     shifts = audit.weight_shifts
     if shifts["leader"].nunique() > 1:
@@ -159,5 +173,5 @@ def _noise(audit: Audit) -> Iterator[tuple[float, str]]:
         worst = lost["non_monotone"].max()
         yield (
             min(worst, _MEASURES_THE_CAP),
-            f"A larger cap turns up to {worst:.0%} of questions from right to not right, for {some(lost['model'])}.",
+            f"A larger cap loses the right answer on up to {worst:.0%} of questions: {some(lost['model'])}.",
         )

@@ -91,7 +91,8 @@ def read_gate(path: str | Path) -> Gate:
     version, asked = data.pop("version", GATE_VERSION), data.pop("on_interval", False)
     if version != GATE_VERSION:
         raise CapwiseError(
-            f"{path} is a gate of version {version}, and this capwise reads version {GATE_VERSION}: upgrade capwise."
+            f"{path} is a gate of version {version}, and this capwise reads version {GATE_VERSION}: "
+            "upgrade capwise."
         )
     if not data or data.keys() - CRITERIA:
         problem = f"an unknown criterion, {min(data.keys() - CRITERIA)!r}" if data else "no criteria"

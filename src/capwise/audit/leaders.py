@@ -32,7 +32,7 @@ def duels_at_cap(sample: Sample, cap: int | None, cells: Mapping[str, Cells]) ->
     frame = pd.DataFrame(
         {
             "cap": pd.array([cap] * len(gain), "Int64"),
-            "domain": list(sample.scopes) * len(first),
+            "domain": pd.array(list(sample.scopes) * len(first), "str"),
             "model": models[first].repeat(len(sample.scopes)),
             "rival": models[second].repeat(len(sample.scopes)),
             "questions": questions,
@@ -74,7 +74,7 @@ def find_leaders(curves: pd.DataFrame, duels: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for _, group in faced.groupby(keys, dropna=False, sort=False):
         tied = tuple(group["rival"][~group["beats"]])
-        rows.append(group.iloc[:1].assign(tie=bool(tied), tied_with=[tied]))
+        rows.append(group.iloc[:1].assign(tie=bool(tied), tied_with=pd.Series([tied], group.index[:1])))
     frame = pd.concat(rows) if rows else faced.assign(tie=False, tied_with=None)
     frame = frame.drop(columns="beats").rename(columns={"model": "leader", "rival": "runner_up"})
     frame = frame[[*keys, "leader", "accuracy", *frame.columns.drop([*keys, "leader", "accuracy"])]]
@@ -99,7 +99,8 @@ def find_reversals(duels: pd.DataFrame, curves: pd.DataFrame, leaders: pd.DataFr
     led = leaders[["domain", "cap", "leader"]]
     flips = flips.merge(led, on=["domain", "cap"], how="left")
     flips = flips.merge(led.add_prefix("later_").rename(columns={"later_domain": "domain"}), how="left")
-    flips["changes_leader"] = (flips["leader"] == flips["model"]) | (flips["later_leader"] == flips["rival"])
+    was, becomes = flips["leader"] == flips["model"], flips["later_leader"] == flips["rival"]
+    flips = flips.assign(changes_leader=was | becomes, hands_over=was & becomes)
+    flips = flips.sort_values(["hands_over", "changes_leader", "gap"], ascending=False)
     flips = flips.rename(columns={"model": "ahead", "rival": "overtaker"})[_REVERSAL]
-    flips = flips.sort_values(["changes_leader", "gap"], ascending=False)
     return flips.sort_values("domain", na_position="first", kind="stable", ignore_index=True)

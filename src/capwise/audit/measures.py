@@ -47,7 +47,7 @@ def gate_figures(
             silent_ratio, could_fall=max(silent[0] - best, 0), could_rise=max(worst - silent[0], 0)
         )
     unpriced = "a price, or the fallback's outcomes, are lacking"
-    latency = median("", grid, after.latency_s, paired).values()
+    latency_s, fastest_s, slowest_s = median("", grid, after.latency_s, paired).values()
     return {
         "gain": net(after.score - before.score),
         "regressions": tally(np.maximum(before.score - after.score, 0)),
@@ -56,7 +56,7 @@ def gate_figures(
         "silent_failure_ratio": silent_ratio,
         "finished": tally(after.finished),
         "usable": tally(after.usable),
-        "median_latency_s": replace(Figure(*latency), lacking="the log has no latency_s"),
+        "median_latency_s": Figure(latency_s, fastest_s, slowest_s, lacking="the log has no latency_s"),
         "cost_per_success_usd": replace(_resampled(costs[1]), lacking=unpriced),
         "cost_per_success_ratio": replace(_resampled(_ratio(costs[1], costs[0])), lacking=unpriced),
         "escalation_rate": rate(sample.share("", after.rejected, paired), 0),

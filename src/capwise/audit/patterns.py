@@ -30,9 +30,9 @@ def find_patterns(
             by_question = paths.groupby("question").mean()
             swept[model] = by_question["non_monotone"]
             finished = _paths(outcomes[~outcomes["truncated"]]).groupby("question")["non_monotone"].mean()
-            shares = {
+            shares: dict[str, float] = {
                 "questions": len(by_question),
-                **by_question.mean().to_dict(),
+                **{name: by_question[name].mean() for name in by_question.columns},
                 "non_monotone_finished": finished.mean(),
             }
         else:

@@ -24,7 +24,7 @@ def known_prices(models: Iterable[str], prices: Prices, log: Log) -> dict[str, P
         return {model: prices[model] for model in models if model in prices}
     if prices is not None:
         return find_prices(models, prices, log)
-    found = {}
+    found: dict[str, Price] = {}
     for model in models:
         with suppress(CapwiseError):
             found |= find_prices([model], None, log)

@@ -19,7 +19,7 @@ Figures = dict[str, Floats]
 
 
 class Sample:
-    """Every result is an array over `scopes`: all domains together (None), then each one if there are several.
+    """Every result is an array over `scopes`: all domains together (None), then each of several.
 
     Repeats, and questions with the same text, make one unit, so they do not narrow an interval.
     """

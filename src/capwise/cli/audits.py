@@ -1,28 +1,17 @@
 """Commands: audit, compare and split."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from capwise.cli.options import AsJson, Logs, PricesFile, Seed
+from capwise.cli.options import AsJson, Logs, PricesFile, Seed, share_option
 
 app = typer.Typer()
 
 _SHOWN_WARNINGS = 4
 _GATE_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
-
-
-def _share(value: str) -> float:
-    try:
-        share = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
-    except ValueError:
-        share = -1
-    if not 0 <= share <= 1:
-        raise typer.BadParameter(f"{value!r} is not a share from 0 to 1: write 0.05 or 5%.")
-    return share
 
 
 def _caps(value: str | None) -> list[int] | None:
@@ -47,10 +36,9 @@ def audit(
     domain: Annotated[str | None, typer.Option(metavar="NAME", help="Show one domain's tables.")] = None,
     fail_on_truncation: Annotated[
         float | None,
-        typer.Option(
-            metavar="RATE",
-            parser=_share,
-            help="Exit 1 if any model, at its largest cap, is cut more often than this (0.05 or 5%).",
+        share_option(
+            "--fail-on-truncation",
+            "Exit 1 if any model, at its largest cap, is cut more often than this (0.05 or 5%).",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -70,9 +58,10 @@ def audit(
     elif full or as_json:
         emit(result, render_full, as_json)
     else:
-        brief = replace(result, warnings=result.warnings[:_SHOWN_WARNINGS])
-        hidden = len(result.warnings) - len(brief.warnings)
-        emit(brief, partial(render_summary, weighted=bool(weights), hidden_warnings=hidden), as_json)
+        render = partial(
+            render_summary, weighted=bool(weights), hidden_warnings=len(result.warnings[_SHOWN_WARNINGS:])
+        )
+        emit(result, render, as_json, max_warnings=_SHOWN_WARNINGS)
     if over:
         warn([f"--fail-on-truncation: over {fail_on_truncation:.2%} truncated for {some(over, 20)}."])
         raise typer.Exit(1)
@@ -138,9 +127,7 @@ def split(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Gets train.parquet, holdout.parquet and a record.")
     ],
-    holdout: Annotated[
-        float | None, typer.Option(metavar="SHARE", parser=_share, help="Share of each domain. Default: 0.2.")
-    ] = None,
+    holdout: Annotated[float | None, share_option("--holdout", "Share of each domain. Default: 0.2.")] = None,
     salt: Annotated[
         str,
         typer.Option(

@@ -5,39 +5,37 @@ from typing import Annotated, Any
 
 import typer
 
-from capwise.cli.options import AsJson, Logs, PricesFile, Seed, Weights
+from capwise.cli.options import (
+    AsJson,
+    Baseline,
+    Logs,
+    PricesFile,
+    Seed,
+    Trace,
+    Volume,
+    Weights,
+    given,
+    option,
+    share_option,
+)
 
 app = typer.Typer()
 
 
-def _share(written: str | float) -> float:
-    text = str(written).strip()
-    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-
-
-def _share_option(flag: str, description: str) -> Any:
-    return typer.Option(flag, metavar="SHARE", parser=_share, help=description)
-
-
-def _option(flag: str, metavar: str, description: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=description)
-
-
-_VOLUME = _option("--volume", "N", "Requests a month. Default: 100,000.")
-_CHECK_COST = _option("--check-cost", "USD", "What checking one reply costs.")
-_CHECK_LATENCY = _option("--check-latency", "SECONDS", "How long checking one reply takes.")
-_MAX_DROP = _option("--max-drop", "POINTS", "Accuracy that may be given up for a checker to pay. Default: 1.")
+_CHECK_COST = option("--check-cost", "USD", "What checking one reply costs.")
+_CHECK_LATENCY = option("--check-latency", "SECONDS", "How long checking one reply takes.")
+_MAX_DROP = option("--max-drop", "POINTS", "Accuracy that may be given up for a checker to pay. Default: 1.")
 
 
 @app.command()
 def cascade(
     logs: Logs,
     stages: Annotated[
-        list[str] | None, _option("--stage", "MODEL@CAP", "A stage; repeat it in order. MODEL: as recorded.")
+        list[str] | None, option("--stage", "MODEL@CAP", "A stage; repeat it in order. MODEL: as recorded.")
     ] = None,
     checks: Annotated[
         list[str] | None,
-        _option(
+        option(
             "--check",
             "CHECK",
             "Once for every stage, or once for each: finished (the default), answer, agrees, no-loop, "
@@ -48,12 +46,10 @@ def cascade(
     accept_last: Annotated[
         bool, typer.Option("--accept-last", help="Leave the last stage at the check `finished`.")
     ] = False,
-    plan_file: Annotated[Path | None, _option("--plan", "TOML", "Stages and checks from a file.")] = None,
+    plan_file: Annotated[Path | None, option("--plan", "TOML", "Stages and checks from a file.")] = None,
     prices: PricesFile = None,
     weights: Weights = None,
-    baseline: Annotated[
-        str | None, _option("--baseline", "ARM", "What you run today. Default: the most accurate model.")
-    ] = None,
+    baseline: Baseline = None,
     with_economics: Annotated[
         bool,
         typer.Option(
@@ -62,11 +58,11 @@ def cascade(
             "The next four flags imply it.",
         ),
     ] = False,
-    volume: Annotated[int | None, _VOLUME] = None,
+    volume: Volume = None,
     check_cost: Annotated[float | None, _CHECK_COST] = None,
     check_latency: Annotated[float | None, _CHECK_LATENCY] = None,
     max_drop: Annotated[float | None, _MAX_DROP] = None,
-    trace: Annotated[Path | None, _option("--trace", "CSV", "Write a row for each call made.")] = None,
+    trace: Trace = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -74,7 +70,7 @@ def cascade(
     import sys
     from contextlib import redirect_stdout
 
-    from capwise.cli.output import emit
+    from capwise.cli.output import emit, refuse_overwriting
     from capwise.errors import CapwiseError
     from capwise.files import write_csv
     from capwise.plans.compose import compose_plan, read_plan
@@ -86,14 +82,13 @@ def cascade(
         raise CapwiseError(
             "--plan holds the stages and checks: leave out --stage, --check and --accept-last."
         )
-    if trace and trace.resolve() in {path.resolve() for path in (*logs, prices, plan_file) if path}:
-        raise CapwiseError(f"--trace would overwrite the input {trace}: give it another name.")
+    refuse_overwriting("--trace", trace, *logs, prices, plan_file)
     plan = (
         read_plan(plan_file)
         if plan_file
         else compose_plan(stages or (), checks or (), accept_last=accept_last)
     )
-    stated: dict[str, Any] = _given(
+    stated: dict[str, Any] = given(
         volume=volume, check_cost_usd=check_cost, check_latency_s=check_latency, max_drop=max_drop
     )
     assumptions = Assumptions(**stated) if stated or with_economics else None
@@ -108,33 +103,33 @@ def cascade(
 
 @app.command()
 def estimate(
-    first_cost: Annotated[float, _option("--first-cost", "USD", "The first model's mean cost a request.")],
-    second_cost: Annotated[float, _option("--second-cost", "USD", "The second model's.")],
-    first_accuracy: Annotated[float, _share_option("--first-accuracy", "The first model's: 0.8 or 80%.")],
-    second_accuracy: Annotated[float, _share_option("--second-accuracy", "The second model's.")],
+    first_cost: Annotated[float, option("--first-cost", "USD", "The first model's mean cost a request.")],
+    second_cost: Annotated[float, option("--second-cost", "USD", "The second model's.")],
+    first_accuracy: Annotated[float, share_option("--first-accuracy", "The first model's: 0.8 or 80%.")],
+    second_accuracy: Annotated[float, share_option("--second-accuracy", "The second model's.")],
     catch_rate: Annotated[
-        float | None, _share_option("--catch-rate", "Share of wrong replies that the check rejects.")
+        float | None, share_option("--catch-rate", "Share of wrong replies that the check rejects.")
     ] = None,
     escalation_rate: Annotated[
-        float | None, _share_option("--escalation-rate", "Instead of --catch-rate: share that go on.")
+        float | None, share_option("--escalation-rate", "Instead of --catch-rate: share that go on.")
     ] = None,
     false_rejection_rate: Annotated[
-        float | None, _share_option("--false-rejection-rate", "Share of correct replies that it rejects.")
+        float | None, share_option("--false-rejection-rate", "Share of correct replies that it rejects.")
     ] = None,
     truncation_rate: Annotated[
-        float | None, _share_option("--truncation-rate", "Share of the first model's replies that are cut.")
+        float | None, share_option("--truncation-rate", "Share of the first model's replies that are cut.")
     ] = None,
     escalated_accuracy: Annotated[
-        float | None, _share_option("--escalated-accuracy", "The second model's, on escalated requests.")
+        float | None, share_option("--escalated-accuracy", "The second model's, on escalated requests.")
     ] = None,
     escalated_cost: Annotated[
-        float | None, _option("--escalated-cost", "USD", "The second model's, on escalated requests.")
+        float | None, option("--escalated-cost", "USD", "The second model's, on escalated requests.")
     ] = None,
-    first_latency: Annotated[float | None, _option("--first-latency", "SECONDS", "Its mean latency.")] = None,
+    first_latency: Annotated[float | None, option("--first-latency", "SECONDS", "Its mean latency.")] = None,
     second_latency: Annotated[
-        float | None, _option("--second-latency", "SECONDS", "Its mean latency.")
+        float | None, option("--second-latency", "SECONDS", "Its mean latency.")
     ] = None,
-    volume: Annotated[int | None, _VOLUME] = None,
+    volume: Volume = None,
     check_cost: Annotated[float | None, _CHECK_COST] = None,
     check_latency: Annotated[float | None, _CHECK_LATENCY] = None,
     max_drop: Annotated[float | None, _MAX_DROP] = None,
@@ -145,7 +140,7 @@ def estimate(
     from capwise.report.economics import render_estimate
     from capwise.study.estimate import estimate as run
 
-    numbers = _given(
+    numbers = given(
         first_cost_usd=first_cost,
         second_cost_usd=second_cost,
         first_accuracy=first_accuracy,
@@ -164,8 +159,3 @@ def estimate(
         max_drop=max_drop,
     )
     emit(run(**numbers), render_estimate, as_json)
-
-
-def _given(**flags: Any) -> dict[str, Any]:
-    """The flags that were set, so that defaults are stated once, in the library."""
-    return {name: value for name, value in flags.items() if value is not None}

@@ -121,13 +121,13 @@ class _Columns(Mapping[str, Any]):
     """One row's columns, read on demand."""
 
     def __init__(self, recorded: Recorded, row: int, at_cap: Mapping[str, Any]) -> None:
-        self._value = lambda name: at_cap[name] if name in at_cap else recorded.value(name, row)
+        self._recorded, self._row, self._at_cap = recorded, row, at_cap
         self._names = recorded.column_names
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
             raise KeyError(name)
-        return self._value(name)
+        return self._at_cap[name] if name in self._at_cap else self._recorded.value(name, self._row)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

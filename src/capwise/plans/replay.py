@@ -195,7 +195,7 @@ def verdicts(
     if at_once is not None:
         return at_once | recorded.tool_call(arms[-1])[trials]
     if not isinstance(check, TextRule):
-        return _judge_each(recorded, check, arms, trials, errors) == _ACCEPTED
+        return np.asarray(_judge_each(recorded, check, arms, trials, errors) == _ACCEPTED)
     memory, row = recorded.memory(check), recorded.grid.cells(arms[-1]).row[trials]
     # A reply on which the check raised is asked again, so that this replay counts the error too.
     if len(ask := np.flatnonzero(memory[row] == _RAISED_OR_UNASKED)):

@@ -16,17 +16,18 @@ from capwise.report.terminal import percent, points, table, text, usd
 
 _MOST_MODELS = 20
 _MOST_CAPS = 5
+_NOTABLE_CUT = 0.005
 
 
 def render_summary(audit: Audit, *, weighted: bool = False, hidden_warnings: int = 0) -> RenderableType:
     """`weighted` adds the composite scores, for a user who gave weights."""
-    parts: list[RenderableType] = [heading(audit), _kinds(audit)]
+    parts: list[RenderableType] = [heading(audit), text(_verdict(audit)), text(""), _kinds(audit)]
     if len(audit.models) > _MOST_MODELS:
         parts.append(text(f"and {len(audit.models) - _MOST_MODELS} more models"))
     if len(audit.leaders):
         parts += [text(""), _leaders(audit)]
     elif len(audit.curves):
-        parts += [text("\nWhat each cap would cut / save (of replies / of output tokens)"), _savings(audit)]
+        parts += _savings(audit)
     parts += [text(""), *map(text, findings(audit))]
     if weighted:
         parts += [text(""), *composites(audit)]
@@ -39,6 +40,16 @@ def heading(audit: Audit) -> RenderableType:
     notes += [count(len(audit.domains), "domain")] if len(audit.domains) else []
     notes += ["estimated tokens"] if audit.tokens_estimated else []
     return text(f"{', '.join(notes)}", "bold")
+
+
+def _verdict(audit: Audit) -> str:
+    names, models = short_names(audit), audit.ceilings.sort_values("share_at_ceiling", ascending=False)
+    if len(held := models["model"][models["cap_matters"]]):
+        return f"The cap holds back {some((names[model] for model in held), 2)}: {RERUN}."
+    if pooled(audit.recorded)["output_tokens"].isna().all():
+        return "The log has no output tokens, so no other cap can be tried."
+    kept = "correct answers" if audit.labelled else "replies"
+    return f"At its largest cap, no model loses over 1% of its {kept} to unfinished work."
 
 
 def short_names(audit: Audit) -> dict[str, str]:
@@ -65,16 +76,17 @@ def by_accuracy(audit: Audit) -> pd.DataFrame:
 def _kinds(audit: Audit) -> RenderableType:
     names = short_names(audit)
     kinds = ["correct", "wrong", "unparsed", "truncated"] if audit.labelled else ["truncated"]
+    counts = ["failed"] if audit.models["failed"].any() else []
     rows = [
         (
             names[row["model"]],
             *(percent(row[kind] / row["questions"] if row["questions"] else None) for kind in kinds),
-            number(row["failed"]),
+            *(number(row[kind]) for kind in counts),
             "rerun" if row["cap_matters"] else number(row["sufficient_cap"]),
         )
         for _, row in by_accuracy(audit).head(_MOST_MODELS).iterrows()
     ]
-    return table(["Model at its largest cap", *map(str.capitalize, kinds), "Failed", "Cap*"], rows)
+    return table(["Model at its largest cap", *map(str.capitalize, kinds + counts), "Cap*"], rows)
 
 
 def _leaders(audit: Audit) -> RenderableType:
@@ -84,17 +96,18 @@ def _leaders(audit: Audit) -> RenderableType:
     for _, run in groupby(leaders, lambda row: (row["accuracy"] > 0, row["tie"] or row["leader"])):
         first, *rest = run
         last = (rest or [first])[-1]
-        verdict, margin = names[last["leader"]], points(last["gap"])
+        gaps = sorted(row["gap"] for row in (first, *rest))
+        verdict, margin = names[last["leader"]], " to ".join(dict.fromkeys(map(points, (gaps[0], gaps[-1]))))
         if last["accuracy"] == 0:
             verdict, margin = "no model gets any right", ""
         elif last["tie"]:
             tied = some((names[model] for model in (last["leader"], *last["tied_with"])), 2)
-            verdict, margin = f"tie: {tied}", f"({last['detectable_difference'] * 100:.1f})"
+            verdict, margin = f"tie: {tied}", f"{last['detectable_difference'] * 100:.1f}**"
         rows.append(
             (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)
         )
     derived = " (derived caps)" if _cut_by_derivation(audit) else ""
-    result = table(["Cap", f"Leader{derived}", "Points"], rows, labels=2)
+    result = table(["Cap", f"Leader{derived}", "Points ahead"], rows, labels=2)
     result.columns[0].no_wrap = result.columns[2].no_wrap = True
     return result
 
@@ -103,30 +116,31 @@ def _cut_by_derivation(audit: Audit) -> bool:
     return bool(pooled(audit.curves)["derived"].any())
 
 
-def _savings(audit: Audit) -> RenderableType:
+def _savings(audit: Audit) -> Iterator[RenderableType]:
     names, curves = short_names(audit), pooled(audit.curves)
-    # The caps that cut nearest to a fifth of replies: the others cut nearly all, or none.
+    # The largest caps that still cut something are the ones worth weighing.
     rates = curves.groupby("cap")["truncation_rate"].mean()
-    caps = sorted((rates - 0.2).abs().nsmallest(_MOST_CAPS).index)
+    caps = list(rates.index[: max((rates >= _NOTABLE_CUT).sum(), 1)][-_MOST_CAPS:])
+    priced = curves["cost_saved"].notna().all()
+    saved = curves["cost_saved" if priced else "output_tokens_saved"]
     cells = {
-        (
-            row["model"],
-            row["cap"],
-        ): f"{percent(row['truncation_rate'], 0)}/{percent(row['output_tokens_saved'], 0)}"
-        for _, row in curves.iterrows()
+        (model, cap): f"{percent(cut, 0)}/{percent(saving, 0)}"
+        for model, cap, cut, saving in zip(
+            curves["model"], curves["cap"], curves["truncation_rate"], saved, strict=True
+        )
     }
     models = by_accuracy(audit)["model"].head(_MOST_MODELS)
     rows = [(names[model], *(cells.get((model, cap), "") for cap in caps)) for model in models]
-    return table(["Derived cap" if _cut_by_derivation(audit) else "Cap", *map(cap_name, caps)], rows)
+    measure = f"cost saved{price_note(audit.prices)}" if priced else "output tokens saved"
+    yield text(f"\nAt each cap: replies cut / {measure}")
+    yield table(["Derived cap" if _cut_by_derivation(audit) else "Cap", *map(cap_name, caps)], rows)
 
 
 def findings(audit: Audit) -> Iterator[str]:
     kept = "correct answers" if audit.labelled else "finished replies"
     yield f"* The smallest cap that keeps 99% of the model's {kept}."
-    if audit.ceilings["cap_matters"].any():
-        yield f"  Where it says rerun, the cap hides that: {RERUN}."
     if pooled(audit.leaders)["tie"].any():
-        yield "In brackets: the smallest difference that this sample could detect."
+        yield "** No lead, but the smallest one that this sample could detect."
     yield from truncation_lines(audit)
     if len(audit.leaders) and len(audit.curves):
         last = audit.complementarity.iloc[-1]
@@ -150,9 +164,11 @@ def truncation_lines(audit: Audit) -> Iterator[str]:
         least = "at least " if spend.hasnans else ""
         cost = f" ({least}{usd(spend.sum())}{price_note(audit.prices)})" if spend.notna().any() else ""
         unread = f", {number(loops['unread'])} without text" if loops["unread"] else ""
-        yield f"  Of those: {count(int(loops['loops']), 'loop')}{cost}, {number(loops['unfinished'])} unfinished{unread}."
+        looping, unfinished = count(int(loops["loops"]), "loop"), number(loops["unfinished"])
+        yield f"  Of those: {looping}{cost}, {unfinished} unfinished{unread}."
     if 0 < cuts["no_finish_reason"] < (audit.models["n"] - audit.models["failed"]).sum():
-        yield f"Rows without a finish reason: {cuts['no_finish_reason']:,}. Over their cap: {cuts['over_cap']:,}."
+        unexplained, over = cuts["no_finish_reason"], cuts["over_cap"]
+        yield f"Rows without a finish reason: {unexplained:,}. Over their cap: {over:,}."
 
 
 def price_note(prices: pd.DataFrame) -> str:

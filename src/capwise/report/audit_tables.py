@@ -81,9 +81,7 @@ def _scope(audit: Audit, domain: str | None) -> Parts:
         own = curves[curves["model"] == model]
         yield _title(f"{model} by cap")
         yield _curve(own if len(own) else recorded[recorded["model"] == model])
-    yield text(
-        f"* Derived from a longer run. Tokens and latency are means; $ is per 1,000{price_note(audit.prices)}."
-    )
+    yield text(f"* Derived from a longer run. Tokens, cost and latency are means{price_note(audit.prices)}.")
     if len(leaders := within(audit.leaders)):
         yield _title("Leader at each cap (exact McNemar, Holm-corrected)")
         yield _leaders(leaders, names)

@@ -11,6 +11,7 @@ from capwise.audit.change import Change
 from capwise.audit.compare import Comparison
 from capwise.audit.curves import KINDS
 from capwise.audit.gate import GateResult, Unit
+from capwise.audit.significance import ALPHA, sign_test
 from capwise.audit.split import Split
 from capwise.outcomes.wording import some
 from capwise.report.audit import number, p_value, price_note, with_interval
@@ -18,7 +19,7 @@ from capwise.report.terminal import percent, points, table, text, usd
 
 Parts = Iterator[RenderableType]
 
-_MOST_DOMAINS = 8
+_MOST_DOMAINS = 6
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 
@@ -33,6 +34,7 @@ def render_comparison(result: Comparison, *, full: bool = False) -> RenderableTy
         text(f"Baseline:  {paired.baseline}\nCandidate: {paired.candidate}", "bold"),
         text(f"They differ in {differs}{', so this is confounded' if result.confounded else ''}.\n"),
         *map(text, _verdict(paired)),
+        *_gate(result.gate),
         text(""),
         table(
             [f"{number(paired.questions)} questions", "Candidate right", "Candidate not right"], two_by_two
@@ -42,7 +44,6 @@ def render_comparison(result: Comparison, *, full: bool = False) -> RenderableTy
         *_domains(result, full),
         *_control(result.control),
         *_cascade(result),
-        *_gate(result.gate),
     )
 
 
@@ -92,7 +93,11 @@ def _arms(result: Comparison) -> Parts:
 
 def _moves(result: Comparison) -> Parts:
     moves = result.moves.pivot(index="baseline", columns="candidate", values="questions")
-    rows = [(kind, *(number(moves.loc[kind, other]) for other in KINDS)) for kind in KINDS]
+    rows = [
+        (kind, *(number(moves.loc[kind, other]) for other in KINDS))
+        for kind in KINDS
+        if moves.loc[kind].any()
+    ]
     yield text("")
     yield table(["Baseline to candidate", *KINDS], rows)
     finished, cut = (row for _, row in result.attribution.iterrows())
@@ -127,7 +132,9 @@ def _domains(result: Comparison, full: bool) -> Parts:
     yield table(["Domain", "Baseline", "Candidate", "Points", "Holm p"], rows)
     if len(shown) < len(domains):
         yield text(f"and {len(domains) - len(shown)} that moved less: --full shows them.", "dim")
-    effect = "no detectable effect" if test.verdict == "tie" else test.verdict
+    effect: str = "no detectable effect" if test.verdict == "tie" else test.verdict
+    if sign_test(len(domains), 0) >= ALPHA:
+        effect = "too few domains to tell"
     yield text(
         f"{test.up} up, {test.down} down, {test.flat} flat; mean {test.mean_change * 100:+.2f}; "
         f"sign test p {p_value(test.p_value)}: {effect}."
@@ -180,12 +187,11 @@ def _gate(gate: GateResult | None) -> Parts:
         if rule.on_interval:
             found += f" ({_amount(rule.value_low, rule.unit)} to {_amount(rule.value_high, rule.unit)})"
         rows.append((rule.name, _amount(rule.limit, rule.unit), found, rule.verdict))
-    yield text("")
+    yield text(
+        f"\nGate: {gate.verdict} ({gate.file}, SHA-256 {gate.sha256[:12]})", f"bold {_COLOURS[gate.verdict]}"
+    )
     yield table(["Criterion", "Limit", "Found", "Verdict"], rows)
     yield from (text(f"{rule.name}: {rule.reason}.") for rule in gate.criteria if rule.reason)
-    yield text(
-        f"Gate: {gate.verdict} ({gate.file}, SHA-256 {gate.sha256[:12]})", f"bold {_COLOURS[gate.verdict]}"
-    )
 
 
 def render_split(result: Split) -> RenderableType:

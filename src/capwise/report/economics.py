@@ -11,6 +11,7 @@ from capwise.study.economics import Economics
 from capwise.study.estimate import Estimate
 
 _MAX_ROWS = 8
+_SHORTEST_TIME_S = 1e-6
 
 
 def per_thousand(cost_usd: float) -> str:
@@ -45,8 +46,13 @@ def render_economics(result: Economics) -> RenderableType:
     ]
     rows = [(label, amount, f"{low} to {high}") for label, amount, low, high in months]
     parts = [table((f"At {result.assumptions.volume:,} requests a month", "", "95% interval"), rows)]
-    sentences = [*_break_even(values, result.escalation_rate), *_check(result)]
-    return spaced([*parts, *([text(" ".join(sentences))] if sentences else []), *_tables(result)])
+    words = " ".join(sentences(result))
+    return spaced([*parts, *([text(words)] if words else []), *_tables(result)])
+
+
+def sentences(result: Economics) -> list[str]:
+    """Where the cascade breaks even, and what its checks cost."""
+    return [*_break_even(vars(result), result.escalation_rate), *_check(result)]
 
 
 def render_estimate(result: Estimate) -> RenderableType:
@@ -72,12 +78,12 @@ def render_estimate(result: Estimate) -> RenderableType:
         if math.isfinite(result.catch_rate_needed)
         else f"{goal}, no catch rate is enough"
     )
-    sentences = [*_break_even(vars(result), result.escalation_rate), f"{needed}; this one catches"]
+    words = [*_break_even(vars(result), result.escalation_rate), f"{needed}; this one catches"]
     return spaced(
         [
             text(f"The cascade {change}; accuracy {points(result.accuracy_difference)} points.", "bold"),
             table(("Estimated", "Cascade", "Second model alone"), rows),
-            text(f"{' '.join(sentences)} {percent(result.catch_rate)}."),
+            text(f"{' '.join(words)} {percent(result.catch_rate)}."),
         ]
     )
 
@@ -101,10 +107,11 @@ def _check(result: Economics) -> Iterator[str]:
     yield f"Checks run {result.checks_per_question:.2f} times a request."
     if stated.check_cost_usd or stated.check_latency_s:
         yield (
-            f"Every figure includes a stated {usd(stated.check_cost_usd)} and {seconds(stated.check_latency_s)} "
-            f"for each ({usd(result.monthly_check_spend_usd)} a month)."
+            f"Every figure includes a stated {usd(stated.check_cost_usd)} and "
+            f"{seconds(stated.check_latency_s)} for each ({usd(result.monthly_check_spend_usd)} a month)."
         )
-    if math.isfinite(result.measured_check_time_s):
+    # A check that was answered for all replies at once gives no time for one.
+    if result.measured_check_time_s >= _SHORTEST_TIME_S:
         yield f"One took {seconds(result.measured_check_time_s)} here."
     if result.break_even_check_cost_usd > 0:
         yield f"At {usd(result.break_even_check_cost_usd)} each they would use up the saving."

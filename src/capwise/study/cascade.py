@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from capwise.audit.findings import log_warnings
 from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
-from capwise.outcomes.cautions import ceiling_warning
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
 from capwise.outcomes.prices import find_prices
@@ -97,16 +97,15 @@ def cascade(
     alone = compare(grid, charged, list(dict.fromkeys([*plan.arms, *map(Arm, models), base])), seed=seed)
     if str(base) not in set(alone["arm"]):
         raise CapwiseError(f"The baseline {base} has no outcome on any question that the plan has.")
-    against = alone.set_index("arm").filter(regex="^(saving|accuracy_difference)").loc[str(base)]
-    warnings = [*summary.warnings, *_warnings(grid, free, summary, base, assumptions)]
+    (against,) = alone[alone["arm"] == str(base)].filter(regex="^(saving|accuracy_diff)").to_dict("records")
+    warnings = [*summary.warnings, *_outdone(plan, alone), *_warnings(grid, free, summary, base, assumptions)]
     if unpriced:
         warnings.append(f"More accurate than the baseline, but without a price: {some(unpriced)}.")
     if unasked := len(log.table["question_id"].cat.categories) - grid.questions():
         warnings.append(f"None of these models was run on {count(unasked, 'other question')} of the log.")
-    others = {ceiling_warning(ceiling) for ceiling in log.ceilings if ceiling.model not in priced}
-    warnings += [warning for warning in log.warnings if warning not in others]
+    warnings += log_warnings(log, priced)
     return Cascade(
-        **vars(summary) | {"warnings": tuple(warnings)},
+        **vars(replace(summary, warnings=tuple(warnings))),
         plan=plan,
         description=plan.describe(),
         baseline=str(base),
@@ -166,6 +165,13 @@ def _perfect(grid: Grid, result: Replay, seed: int) -> Figures:
     known = np.flatnonzero(result.known)
     tally = Tally(grid, perfect_checker(grid, result), seed)
     return Figures(**tally.figures(known, counted_weight(grid, result)[known]))
+
+
+def _outdone(plan: Plan, alone: pd.DataFrame) -> Iterator[str]:
+    better = alone[(alone["saving"] < 0) & (alone["accuracy_difference"] <= 0)]
+    if len(better) and len(plan.stages) > 1:
+        arm = better.sort_values("cost_usd")["arm"].iloc[0]
+        yield f"This cascade does not pay: {arm} alone costs less, and is at least as accurate."
 
 
 def _warnings(

@@ -77,7 +77,7 @@ def _kind_totals(grid: Grid, kinds: Ints, weight: Floats) -> dict[str, float]:
 
 
 def _outcomes(grid: Grid, replay: Replay, weight: Floats, kinds: Ints) -> pd.DataFrame:
-    known, served = np.flatnonzero(replay.known), replay.served.any(axis=0)
+    known, served = np.flatnonzero(replay.known), np.asarray(replay.served.any(axis=0))
     position = np.where(served, replay.served.argmax(axis=0), replay.called.sum(axis=0) - 1)
     last = kinds[position[known], known]
     last[~served[known] & (last == Kind.CORRECT)] = Kind.WRONG  # an empty reply is never served

@@ -26,7 +26,7 @@ def sweep_checker(grid: Grid, replay: Replay, weight: Floats, check_cost_usd: fl
     state = state[:, np.unique(pattern, return_index=True)[1]]
 
     def mean(values: Floats) -> Floats:
-        return np.bincount(pattern, weight * values) / weight.sum()
+        return np.asarray(np.bincount(pattern, weight * values) / weight.sum())
 
     catch, false_rejection = (rates.ravel() for rates in np.meshgrid(CATCH_RATES, FALSE_REJECTION_RATES))
     rejects = np.column_stack([np.ones(len(catch)), catch, false_rejection])  # [pairs of rates, states]
