@@ -24,7 +24,6 @@ shift
 mkdir -p "${CAPWISE_TOOLS:=$root/.tools}"
 tools=$(cd "$CAPWISE_TOOLS" && pwd)
 ollama=$tools/ollama/bin/ollama
-log=$tools/ollama.log
 python=$root/.venv/bin/python
 [[ -x $python ]] || python=python3
 
@@ -37,11 +36,12 @@ install_ollama() {
 start_server() {
     local port=${CAPWISE_OLLAMA_PORT:-$("$python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')}
     export OLLAMA_HOST=127.0.0.1:$port
+    log=$(mktemp) # one for each run, since several may share CAPWISE_TOOLS
     # HOME, because Ollama writes a key pair there.
     HOME=$tools OLLAMA_MODELS=$tools/models OLLAMA_NO_CLOUD=1 OLLAMA_NUM_PARALLEL=${OLLAMA_NUM_PARALLEL:-8} \
         OLLAMA_KEEP_ALIVE=1h "$ollama" serve >"$log" 2>&1 &
     server=$!
-    trap 'kill "$server" 2>/dev/null && wait "$server" 2>/dev/null || true' EXIT
+    trap 'kill "$server" 2>/dev/null && wait "$server" 2>/dev/null || true; rm -f "$log"' EXIT
     # Its own log says when it listens. Asking the port could reach another server that holds it.
     for _ in {1..300}; do
         grep -qs 'Listening on' "$log" && return
