@@ -30,6 +30,7 @@ _OPTION = re.compile(
 _ANOTHER_OPTION = re.compile(r"[*$ ]*(?:,|or|and|/) *\(?[A-Z]\b")
 _DIGIT = re.compile(r"\d")
 _REMARK = re.compile(r"(?<=\w) \(|[,;] (?=[a-z]{2})| (?:because|since) ")
+_EQUALS = re.compile(r"=|(?<!which)(?<!that) (?:is|are|be|costs?|makes?|equals?|equal to) (?=\W{0,2}\d)")
 _LEADING_NUMBER = re.compile(
     r"\W{0,9}(?:(?i:about|approximately|approx|exactly|usd)\W{1,9})?(?:\d|[dt]?frac)"
 )
@@ -94,15 +95,16 @@ def read_number(text: str) -> float | None:
 def read_exact_number(text: str) -> Fraction | None:
     """The number in the stated answer, or else the last number in the text.
 
-    A stated answer gives the number that opens it ("18 eggs in 2 days") or follows its last "=", and a
-    sentence gives its last. A hedge ("5 or 6") or an expression still to work out (2^{10}) gives None.
+    A stated answer gives the number that opens it ("18 eggs in 2 days") or follows its last "=", written
+    so or as a verb ("14 plates cost $56"), and a sentence gives its last. A hedge ("5 or 6") or an
+    expression still to work out (2^{10}) gives None.
     """
     tail = visible(text)[-TAIL_CHARS:]
     answer = extract_answer(text)
     said = tail
     if answer is not None:
         said = _REMARK.split(answer, maxsplit=1)[0]
-        said = (said if _DIGIT.search(said) else answer).rpartition("=")[2]
+        said = _EQUALS.split(said if _DIGIT.search(said) else answer)[-1]
         leads = _LEADING_NUMBER.match(said)
         if _UNFINISHED.search(said):
             return None
