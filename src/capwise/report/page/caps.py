@@ -8,7 +8,7 @@ import pandas as pd
 from capwise.audit.curves import KINDS
 from capwise.audit.findings import Audit, pooled
 from capwise.outcomes.wording import some
-from capwise.report.audit import by_accuracy, cap_name, number, short_names
+from capwise.report.audit import by_accuracy, number
 from capwise.report.economics import per_thousand, seconds, with_interval
 from capwise.report.page.chart import (
     BLUE,
@@ -42,7 +42,7 @@ _MEASURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
 
 
 def model_colours(study: Study) -> dict[str, str]:
-    """Most accurate first. Colours run out, so they go to the best model, then the policy's; the rest are pale."""
+    """Most accurate first. The few colours go to the best model, then to the policy's."""
     ranked = list(by_accuracy(study.audit)["model"])
     wanted = dict.fromkeys([ranked[0], *study.policy.models, *ranked])
     coloured = sorted(list(wanted)[: len(_MODEL_COLOURS)], key=ranked.index)
@@ -51,7 +51,7 @@ def model_colours(study: Study) -> dict[str, str]:
 
 def cap_charts(audit: Audit, colours: dict[str, str]) -> list[Chart]:
     """One for each measure that the log has."""
-    curves, charts = pooled(audit.curves).dropna(subset="cap").sort_values("cap"), []
+    curves, charts = _with_reversals(audit), []
     caps = curves["cap"].unique().tolist()
     # Recorded caps may be too many, or too close together, to label each.
     ticks = [cap for cap in caps if cap.bit_count() == 1] if len(caps) > 4 else caps
@@ -63,7 +63,7 @@ def cap_charts(audit: Audit, colours: dict[str, str]) -> list[Chart]:
         y, axis = known[name].to_numpy(float), {"rangemode": "tozero"} | _format(show)
         if show is per_thousand:
             scale = CostScale(y)
-            y, axis = scale.place(y), scale.axis("")
+            y, axis = scale.place(y), scale.axis(y)
         known = known.assign(y=y)
         traces = [
             _line(known[known["model"] == model], position, colour, name, title, show)
@@ -71,7 +71,7 @@ def cap_charts(audit: Audit, colours: dict[str, str]) -> list[Chart]:
         ]
         traces.sort(key=lambda trace: trace["line"]["color"] != PALE)
         if name == "accuracy":
-            traces.append(_reversals(audit, known))
+            traces.append(_rings(known[known["overtakes"] != ""]))
         layout = {"xaxis": cap_axis, "yaxis": axis, "showlegend": False}
         charts.append(Chart(f"cap-{name}", title, traces, layout, 300))
     return charts
@@ -95,6 +95,7 @@ def _line(
             hover(
                 f"{row['model']}@{row['cap']}",
                 f"{title}: {with_interval(row, name, show)}",
+                f"Reversal: it now beats {row['overtakes']}" if row["overtakes"] else "",
                 "Derived from a run at another cap" if row["derived"] else "",
             )
             for row in rows(points)
@@ -102,32 +103,32 @@ def _line(
     }
 
 
-def _reversals(audit: Audit, curves: pd.DataFrame) -> Json:
-    """A ring on each model at the cap where it is first significantly ahead of one that had beaten it."""
-    flips = pooled(audit.reversals).merge(
-        curves[["model", "cap", "y"]].set_axis(["overtaker", "later_cap", "y"], axis=1)
+def _with_reversals(audit: Audit) -> pd.DataFrame:
+    """The curves, and at each point the models that it now beats after being beaten by them."""
+    flips = pooled(audit.reversals).groupby(["overtaker", "later_cap"])
+    overtaken = {point: some(group["ahead"]) for point, group in flips}
+    leading = {point for point, group in flips if group["changes_leader"].any()}
+    curves = pooled(audit.curves).dropna(subset="cap").sort_values("cap")
+    points = list(zip(curves["model"], curves["cap"], strict=True))
+    return curves.assign(
+        overtakes=[overtaken.get(point, "") for point in points],
+        changes_leader=[point in leading for point in points],
     )
-    rings = [group for _, group in flips.groupby(["overtaker", "later_cap"])]
-    firsts = [rows(group)[0] for group in rings]
-    leads = np.array([group["changes_leader"].any() for group in rings], bool)
+
+
+def _rings(points: pd.DataFrame) -> Json:
+    size = np.where(points["changes_leader"], 17, 10)
     return {
-        "name": "Reversals",
         "mode": "markers",
-        "x": [first["later_cap"] for first in firsts],
-        "y": [first["y"] for first in firsts],
-        "marker": {"symbol": "circle-open", "color": INK, "size": np.where(leads, 17, 10)},
-        **hovering(
-            hover(
-                f"Reversal at {cap_name(first['later_cap'])}",
-                f"{first['overtaker']} ({percent(first['y'])}) now beats {some(group['ahead'])}.",
-            )
-            for first, group in zip(firsts, rings, strict=True)
-        ),
+        "x": points["cap"].astype(float),
+        "y": points["y"],
+        "marker": {"symbol": "circle-open", "color": INK, "size": size, "opacity": 1},
+        "hoverinfo": "skip",
     }
 
 
 def kinds_chart(audit: Audit) -> Chart:
-    models, names = by_accuracy(audit), short_names(audit)
+    models = by_accuracy(audit)
     total = models[list(KINDS)].sum(axis=1)
     traces = [
         {
@@ -155,5 +156,4 @@ def kinds_chart(audit: Audit) -> Chart:
         "uniformtext": {"mode": "hide", "minsize": 11},
         "xaxis": titled("Share of questions", tickformat=".0%", range=[0, 1]),
     }
-    labels = [names[model] for model in models["model"]]
-    return row_chart("kinds", "Each model at its largest cap", labels, traces, layout)
+    return row_chart("kinds", "Each model at its largest cap", list(models["model"]), traces, layout)

@@ -3,7 +3,8 @@
 import html
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class View:
 
     name: str
     height_px: int
-    layout: Json
+    axes: Json  # what to change in each
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Chart:
     traces: list[Json]
     layout: Json
     height_px: int = 320
-    views: Sequence[View] = field(default=())  # the first is shown at the start
+    views: Sequence[View] = ()  # the first is shown at the start
 
     @property
     def figure(self) -> Json:
@@ -51,7 +52,8 @@ class Chart:
         shared = {
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "margin": {"l": 8, "r": 16, "t": 12, "b": 8},
-            "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1.02, "yanchor": "bottom"},
+            # Starting outside the plot lets a legend use the margin's width too, which a phone needs.
+            "legend": {"orientation": "h", "x": -0.001, "xanchor": "left", "y": 1.02, "yanchor": "bottom"},
             "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "align": "left", "font": {"color": INK}},
             "hovermode": "closest",
             "dragmode": False,  # a finger on a chart must still scroll the page
@@ -94,10 +96,10 @@ def titled(title: str, **axis: Any) -> Json:
 
 
 def row_chart(name: str, title: str, names: Sequence[str], traces: list[Json], layout: Json) -> Chart:
-    """A row for each name, from the top. Traces give y as a position, so no name is read as a number or date."""
+    """A row for each name, from the top. y is a position, so that no name is read as a number or a date."""
 
     def view(words: str, shown: int) -> View:
-        return View(words, 100 + _ROW_PX * shown, {"yaxis.range": [shown - 0.5, -0.5]})
+        return View(words, 100 + _ROW_PX * shown, {"yaxis": {"range": [shown - 0.5, -0.5]}})
 
     views = [view(f"All {len(names)}", len(names))]
     if len(names) > _MOST_ROWS:
@@ -121,24 +123,23 @@ class CostScale:
 
     def __init__(self, costs_usd: Any) -> None:
         costs = 1000 * np.asarray(costs_usd, float)
-        paid = costs[costs > 0]
-        self._any_free = bool((costs == 0).any())
-        self._low, self._high = (paid.min(), paid.max()) if len(paid) else (1.0, 0.0)
-        self._free = self._low / 4
+        self._paid = costs[costs > 0]
+        self._free = self._paid.min() / 10 if len(self._paid) else 1.0
 
     def place(self, costs_usd: Any) -> Floats:
         placed: Floats = np.maximum(1000 * np.asarray(costs_usd, float), self._free)
         return placed
 
-    def axis(self, title: str) -> Json:
-        ticks = {self._free: "free"} if self._any_free else {}
-        if self._high:
-            first, last = np.log10([self._low, self._high])
-            steps = (1,) if last - first > 3 else (1, 3) if last - first > 1.2 else (1, 2, 5)
-            for power in range(int(np.floor(first)) - 1, int(last) + 2):
-                for value in (step * 10.0**power for step in steps):
-                    if value > 2 * self._free:
-                        ticks[value] = label(f"${value:,.{max(0, -power)}f}")
-        ends = [self._free if self._any_free else self._low, max(self._high, self._free)]
-        span = np.log10(ends) + np.array([-0.25, 0.25])
-        return titled(title, type="log", tickvals=list(ticks), ticktext=list(ticks.values()), range=span)
+    def axis(self, costs_usd: Any) -> Json:
+        """One that spans these costs."""
+        placed = self.place(costs_usd)
+        low, high = np.log10([placed.min(), placed.max()])
+        margin = max(0.1, 0.03 * (high - low), (1 - (high - low)) / 2)  # a decade holds enough ticks
+        steps = (1,) if high - low > 3 else (1, 3) if high - low > 1.5 else (1, 2, 5)
+        powers = range(int(low - margin) - 1, int(high + margin) + 1) if len(self._paid) else ()
+        ticks = {self._free: "free"} if placed.min() == self._free else {}
+        for power, step in product(powers, steps):
+            if (value := step * 10.0**power) > 3 * self._free:
+                ticks[value] = label(f"${value:,.{max(2, -power) if power < 0 else 0}f}")
+        span = [low - margin, high + margin]
+        return {"type": "log", "tickvals": list(ticks), "ticktext": list(ticks.values()), "range": span}

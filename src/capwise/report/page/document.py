@@ -40,7 +40,7 @@ def render_page(study: Study) -> str:
             flow=flow.flow_chart(study.fit.held_out),
             by_domain=by_domain,
             domain_charts=domains.domain_charts(study, by_domain),
-            break_even=[*economics._break_even(vars(study.economics), study.economics.escalation_rate), *economics._check(study.economics)],
+            break_even=economics.sentences(study.economics),
             price_swings=sensitivity.price_swings(study.economics),
             mix_swings=sensitivity.mix_swings(study.economics),
             checker=sensitivity.checker_chart(study.economics),
@@ -63,13 +63,7 @@ def _content_policy(scripts: list[str]) -> str:
 
 
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(_PACKAGE),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = Environment(loader=PackageLoader(_PACKAGE), autoescape=True, undefined=StrictUndefined)
     environment.policies |= {"json.dumps_function": to_json_plotly, "json.dumps_kwargs": {}}
     filters = (
         *(terminal.percent, terminal.points, terminal.usd, economics.per_thousand, economics.seconds),

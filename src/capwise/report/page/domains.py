@@ -69,7 +69,7 @@ def _transfer(within: Evaluation, transfer: Evaluation) -> Chart:
         _dots(seen, "Domain in training", _GAIN, points, {"color": BLUE}, -0.16),
         _dots(unseen, "Domain held out", _GAIN, points, {"color": ORANGE, "symbol": "diamond"}, 0.16),
     ]
-    axis = titled("Gain over a fixed arm", tickformat="+.1~%", zeroline=True, zerolinecolor=INK)
+    axis = titled("Accuracy over a fixed arm", tickformat=".1~%", zeroline=True, zerolinecolor=INK)
     # Gains that are all rounding error must not be stretched over the whole axis.
     axis["autorangeoptions"] = {"include": [-0.01, 0.01]}
     return row_chart("transfer", "Transfer, worst first", list(unseen["domain"]), traces, {"xaxis": axis})
@@ -87,7 +87,11 @@ def _dots(
         "marker": marker | {"size": 8},
         "error_x": error_bars(values, low, high, marker["color"]),
         **hovering(
-            hover(row["domain"], f"{name}: {with_interval(row, column, show)}", f"Questions: {row['questions']:,}")
+            hover(
+                row["domain"],
+                f"{name}: {with_interval(row, column, show)}",
+                f"Questions: {row['questions']:,}",
+            )
             for row in rows(table)
         ),
     }

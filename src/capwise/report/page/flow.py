@@ -49,7 +49,9 @@ def flow_chart(summary: ReplaySummary) -> Chart:
             "target": [nodes.index(target) for _, target, _ in links],
             "value": [size for _, _, size in links],
             "color": [f"{_ENDS.get(target, GREY)}40" for _, target, _ in links],
-            "customdata": [described(f"{source} to {target.lower()}", size) for source, target, size in links],
+            "customdata": [
+                described(f"{source} to {target.lower()}", size) for source, target, size in links
+            ],
             "hovertemplate": template,
         },
     }

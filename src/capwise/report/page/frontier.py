@@ -1,7 +1,5 @@
 """Cost against accuracy: every arm, each kind of policy's hull, the oracle, and the policy to deploy."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -35,47 +33,51 @@ from capwise.study.whole import Study
 # Colour, dash and marker, so that no curve is told by colour alone.
 _STYLES = {
     FIXED_FRONTIER: (INK, "solid", "circle"),
-    Family.ROUTER.value: (ORANGE, "dash", "square"),
-    Family.CASCADE.value: (GREEN, "dashdot", "triangle-up"),
-    Family.LEARNED_CASCADE.value: (PURPLE, "longdash", "triangle-down"),
+    Family.ROUTER.value: (ORANGE, "5px,4px", "square"),
+    Family.CASCADE.value: (GREEN, "8px,3px,2px,3px", "triangle-up"),
+    Family.LEARNED_CASCADE.value: (PURPLE, "12px,3px", "triangle-down"),
     Family.ROUTED_CASCADE.value: (BLUE, "solid", "diamond"),
     ORACLE: (SKY, "dot", "circle"),
 }
 _ROUTING = {family.value for family in Family if family.routes}
 _HEIGHT_PX = 500
-_NEAR = 0.15  # of accuracy under the policy or the baseline, in the closer view
+_NEAR = 0.12  # of accuracy under the policy or the baseline, in the closer view
 
 
 def frontier_chart(study: Study) -> Chart:
     arms, curves = pooled(study.evaluation.arms), study.evaluation.curves
     held_out, standing = study.fit.held_out, study.fit.standing
     marked = pd.DataFrame(
-        {
-            "cost_usd": [held_out.cost_usd, standing.baseline_cost_usd],
-            "accuracy": [held_out.accuracy, standing.baseline_accuracy],
-        }
+        [
+            (held_out.cost_usd_low, held_out.accuracy_low),
+            (held_out.cost_usd_high, held_out.accuracy_high),
+            (standing.baseline_cost_usd, standing.baseline_accuracy),
+        ],
+        columns=["cost_usd", "accuracy"],
     )
     drawn = pd.concat([frame[marked.columns] for frame in (arms, curves, marked)])
     scale = CostScale(drawn["cost_usd"])
     traces = [
         _arms(arms, scale),
-        *(trace for kind in _STYLES for trace in _hull(kind, curves[curves["policy"] == kind], scale)),
+        *(trace for kind in _STYLES for trace in _hull(study, kind, scale)),
         _baseline(study, scale),
         _policy(study, scale),
     ]
-    cost_axis = scale.axis("Cost per 1,000 requests (log scale)")
-    top = max(drawn["accuracy"].max(), held_out.accuracy_high)
-    views = [_view("Every arm", cost_axis["range"], drawn["accuracy"].min(), top)]
-    floor = min(marked["accuracy"].min() - _NEAR, held_out.accuracy_low)
-    if drawn["accuracy"].min() < floor - _NEAR / 2:
-        near = scale.place(drawn["cost_usd"][drawn["accuracy"] >= floor])
-        views.insert(0, _view("Near the policy", np.log10([near.min() / 1.3, near.max() * 1.3]), floor, top))
-    layout = {"xaxis": cost_axis, "yaxis": titled("Accuracy", tickformat=".0%")}
+
+    def view(name: str, floor: float) -> View:
+        costs = scale.axis(drawn["cost_usd"][drawn["accuracy"] >= floor])
+        accuracies = {"range": [floor - 0.02, drawn["accuracy"].max() + 0.02]}
+        return View(name, _HEIGHT_PX, {"xaxis": costs, "yaxis": accuracies})
+
+    lowest, near = drawn["accuracy"].min(), marked["accuracy"].min() - _NEAR
+    views = [view("Every arm", lowest)]
+    if lowest < near - _NEAR:
+        views.insert(0, view("Near the policy", near))
+    layout = {
+        "xaxis": titled("Cost per 1,000 requests (log scale)"),
+        "yaxis": titled("Accuracy", tickformat=".0%"),
+    }
     return Chart("frontier", "Accuracy against cost", traces, layout, _HEIGHT_PX, views)
-
-
-def _view(name: str, log_costs: Any, low: float, high: float) -> View:
-    return View(name, _HEIGHT_PX, {"xaxis.range": log_costs, "yaxis.range": [low - 0.02, high + 0.02]})
 
 
 def _arms(arms: pd.DataFrame, scale: CostScale) -> Json:
@@ -92,7 +94,8 @@ def _arms(arms: pd.DataFrame, scale: CostScale) -> Json:
     }
 
 
-def _hull(kind: str, points: pd.DataFrame, scale: CostScale) -> list[Json]:
+def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
+    points = study.evaluation.curves[study.evaluation.curves["policy"] == kind]
     if points.empty:
         return []
     colour, dash, symbol = _STYLES[kind]
@@ -105,7 +108,7 @@ def _hull(kind: str, points: pd.DataFrame, scale: CostScale) -> list[Json]:
         "mode": "lines",
         "x": between,
         "y": np.interp(between, x, points["accuracy"]),
-        "line": {"color": colour, "dash": dash, "width": 1.8},
+        "line": {"color": colour, "dash": dash, "width": 3 if kind == study.fit.family else 1.6},
         "hoverinfo": "skip",
     }
     corners = {

@@ -15,6 +15,7 @@ from capwise.study.standing import Standing
 from capwise.study.whole import Study
 
 _SHOWS = 0.0005  # a smaller share is printed as 0.0
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,24 @@ def verdict(study: Study, domains: pd.DataFrame) -> Verdict:
     if fixed and first == standing.baseline:
         # Its figures can still differ from the baseline's, where some fold chose another arm.
         differ = max(abs(standing.saving), abs(standing.accuracy_difference)) >= _SHOWS
-        folds = ("Some folds chose another arm, and the figures here include their choices.",) * differ
-        return Verdict(f"Stay with {first}", "That is the baseline, so there is no saving.", folds)
+        folds = (
+            ("In some folds the search chose another arm, and the figures include those.",) if differ else ()
+        )
+        return Verdict(
+            f"Deploy the baseline: {first}", "The study found no saving that it can vouch for.", folds
+        )
     return Verdict(
         f"Deploy one fixed arm: {first}" if fixed else f"Deploy a {fit.family}",
         _saving(standing),
-        (_accuracy(standing), *_against_fixed_arms(fit), *_worst_domain(standing, domains)),
+        (_accuracy(standing), *_against_fixed_arms(fit), *_worst_domain(standing, domains), *_folds(fit)),
     )
 
 
 def _saving(standing: Standing) -> str:
     if not math.isfinite(standing.saving):
         return f"The baseline, {standing.baseline}, is free, so there is nothing to save."
-    change = f"{percent(abs(standing.saving), 0)} {'more' if standing.saving < 0 else 'less'}"
+    size = abs(standing.saving)
+    change = f"{percent(size, 0 if 0.01 <= size < 0.99 else 1)} {'more' if standing.saving < 0 else 'less'}"
     doubt = ", which is within noise" if standing.saving_low < 0 < standing.saving_high else ""
     return f"It costs {change} than the baseline, {standing.baseline}{doubt}."
 
@@ -55,7 +61,7 @@ def _accuracy(standing: Standing) -> str:
     if high <= -_SHOWS:
         return f"It is less accurate than the baseline, by {-100 * high:.1f} to {-100 * low:.1f} points."
     if low > -_SHOWS:
-        return "It is no less accurate than the baseline."
+        return "This sample shows no loss of accuracy."
     return f"This sample cannot rule out a loss of {-100 * low:.1f} points of accuracy."
 
 
@@ -63,11 +69,24 @@ def _against_fixed_arms(fit: Fit) -> Iterator[str]:
     if fit.family == Family.FIXED_ARM.value:
         return
     gain = with_interval(vars(fit.standing), "frontier_gain", points)
-    if fit.standing.frontier_gain_low > 0:
+    if fit.standing.frontier_gain_low > _ROUNDING:
         stands = "It beats"
     else:
-        stands = "It is worse than" if fit.standing.frontier_gain_high < 0 else "It is not clearly better than"
+        stands = (
+            "It is worse than"
+            if fit.standing.frontier_gain_high < -_ROUNDING
+            else "It is not clearly better than"
+        )
     yield f"{stands} the best mix of fixed arms at the same spend: {gain} points."
+
+
+def _folds(fit: Fit) -> Iterator[str]:
+    """This is why a router can show escalations."""
+    if others := [family for family in fit.fold_families if family != fit.family]:
+        yield (
+            f"In {len(others)} of {len(fit.fold_families)} folds the search chose another kind of policy "
+            f"({', '.join(dict.fromkeys(others))}), and the figures include those."
+        )
 
 
 def _worst_domain(standing: Standing, domains: pd.DataFrame) -> Iterator[str]:

@@ -1,19 +1,19 @@
 "use strict";
 
-async function draw(figure) {
+const config = { displayModeBar: false, responsive: true, doubleClick: false, showAxisDragHandles: false };
+
+function draw(figure, chosen) {
   const plot = figure.querySelector(".plot");
   const { data, layout, views } = JSON.parse(figure.querySelector("script").textContent);
-  const buttons = [...figure.querySelectorAll("button")];
-  async function show(chosen) {
-    buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === chosen));
+  if (views.length) {
     plot.style.height = `${views[chosen].height_px}px`;
-    // Plotly keeps and alters the arrays that it is given.
-    await Plotly.relayout(plot, { ...structuredClone(views[chosen].layout), autosize: true });
+    for (const [axis, changes] of Object.entries(views[chosen].axes)) Object.assign(layout[axis], changes);
   }
-  const config = { displayModeBar: false, responsive: true, doubleClick: false, showAxisDragHandles: false };
-  await Plotly.newPlot(plot, data, layout, config);
-  if (views.length) await show(0);
-  buttons.forEach((button, at) => button.addEventListener("click", () => show(at)));
+  figure.querySelectorAll("button").forEach((button, at) => {
+    button.setAttribute("aria-pressed", at === chosen);
+    button.onclick = () => draw(figure, at);
+  });
+  return Plotly.newPlot(plot, data, layout, { ...config });
 }
 
 function pickOut(keys, key) {
@@ -33,7 +33,7 @@ function pickOut(keys, key) {
 (async () => {
   for (const figure of document.querySelectorAll("figure")) {
     await new Promise((resume) => setTimeout(resume)); // let the browser paint what is there so far
-    await draw(figure);
+    await draw(figure, 0);
   }
   const keys = [...document.querySelectorAll(".key button")];
   keys.forEach((key) => key.addEventListener("click", () => pickOut(keys, key)));
