@@ -58,12 +58,7 @@ def main(rounds: int) -> bool:
             "capwise": (rig.CAPWISE, "serve", "policy", "--base-url", url, "--port", ports["capwise"]),
             "litellm": (
                 litellm,
-                "--host",
-                "127.0.0.1",
-                "--port",
-                ports["litellm"],
-                "--config",
-                "litellm.yaml",
+                *f"--host 127.0.0.1 --port {ports['litellm']} --config litellm.yaml".split(),
             ),
         }
         env = os.environ | {"CAPWISE_TOKEN": KEY, "LITELLM_MASTER_KEY": KEY}
@@ -73,7 +68,8 @@ def main(rounds: int) -> bool:
                 rig.running(ports[name], folder / f"{name}.txt", *command, env=env, cwd=folder)
             )
 
-        print(f"{rounds:,} rounds; the policy chooses among {len(policy.plans)} plans. Times in ms.")
+        plans = {str(policy.route(question)) for question in questions}
+        print(f"{rounds:,} rounds; the policy gives these questions {len(plans)} plans. Times in ms.")
         print(f"{'':16}{'direct':>8}{'capwise adds':>14}{'LiteLLM adds':>14}{'ratio':>8}")
         met = True
         for stream in (False, True):
@@ -84,6 +80,7 @@ def main(rounds: int) -> bool:
                 met &= label != "median" or ratio <= TARGET
                 name = f"{'streamed' if stream else 'plain'} {label}"
                 print(f"{name:16}{direct:8.2f}{ours - direct:14.2f}{theirs - direct:14.2f}{ratio:8.2f}")
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.")
     return met
 
 

@@ -2,7 +2,9 @@
 
 Usage: python experiments/gateway_load.py [REQUESTS [WORKERS]]
 Sends 10,000 requests, 100 at a time and half of them streamed, to a fitted cascade whose generated upstream
-fails 5% of its calls in seven ways. Exits 1 unless every claim that it prints holds.
+fails 5% of its calls in seven ways. A hung or cut call reports no usage, so that upstream bills it by the
+gateway's own token estimate: this tests that no such call is lost, not how good the estimate is.
+Exits 1 unless every claim that it prints holds.
 """
 
 import asyncio
@@ -24,7 +26,7 @@ from capwise.live.decisions import read_records
 CONCURRENCY = 100
 FAULT_SHARE = 0.05
 TIMEOUT_S = 10
-MAX_GROWTH = 1.02  # of resident memory, from the first fifth of the requests to the end
+MAX_GROWTH = 1.01  # of resident memory, from the first fifth of the requests to the end
 
 
 def classify(status: int, text: str, stream: bool, mark: str) -> str:
@@ -76,14 +78,7 @@ def main(requests: int = 10_000, workers: int = 2) -> bool:
         policy, questions = rig.fitted_policy(folder / "policy", budget=1)
         upstream, root = (f"http://127.0.0.1:{port}" for port in ports)
         flags = (
-            "--base-url",
-            f"{upstream}/v1",
-            "--port",
-            ports[1],
-            "--workers",
-            workers,
-            "--timeout",
-            TIMEOUT_S,
+            f"--base-url {upstream}/v1 --port {ports[1]} --workers {workers} --timeout {TIMEOUT_S}".split()
         )
         with (
             rig.running(
@@ -122,6 +117,7 @@ def main(requests: int = 10_000, workers: int = 2) -> bool:
     print(f"Resident MiB after each fifth: {[round(mib) for mib in memory]}, {memory[-1] / memory[0]:.3f}x")
     claims = {
         "each request got an answer or a proper error": outcomes["answer"] + outcomes["error"] == requests,
+        "later stages made up for most faults": outcomes["error"] < faults / 2,
         "no reply went to the wrong client": not outcomes["misdelivered"],
         "the log has each request and each call": (len(records), len(calls)) == (requests, received),
         "the log's spend equals the upstream's": all(

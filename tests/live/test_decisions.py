@@ -1,4 +1,6 @@
 import gzip
+import json
+from pathlib import Path
 
 import pytest
 
@@ -6,20 +8,26 @@ from capwise.errors import CapwiseError
 from capwise.live.decisions import append_record, read_records, start_log
 from tests.live.records import record
 
-# As version 1 was released. It must load for good.
-LINE = (
-    '{"version":1,"request_id":"cw-0","time":"2026-01-01T00:00:00Z","policy_id":"p","group":"policy",'
-    '"plan":"small@64","predicted_success":0.9,"predicted_cost_usd":0.001,"familiar":true,'
-    '"client_max_tokens":null,"stream":false,"status":"accepted","model":"small","max_tokens":64,'
-    '"cost_usd":0.001,"cost_estimated":false,"latency_s":1.0,"calls":[{"model":"small","max_tokens":64,'
-    '"result":"accepted","input_tokens":10,"cached_input_tokens":0,"output_tokens":5,"cost_usd":0.001,'
-    '"cost_estimated":false,"latency_s":1.0,"error":null}]}\n'
-)
+# Written by the gateway in version 1 of the format, for generated requests. It must open for good.
+FROZEN = Path(__file__).with_name("decisions-v1.jsonl")
+LINE = f"{record().model_dump_json()}\n"
 
 
-def test_the_format_is_stable_and_the_file_private(tmp_path):
-    append_record(tmp_path / "log", record())
-    assert (tmp_path / "log").read_text() == LINE
+def test_a_version_1_log_still_opens():
+    warnings = []
+    records = list(read_records(FROZEN, warnings))
+    assert [one.status for one in records] == ["accepted", "exhausted", "failed", "cancelled", "accepted"]
+    assert [call.error for call in records[2].calls] == ["http_429", "bad_reply", "http_500"]
+    assert sum(one.cost_usd for one in records) == pytest.approx(0.0005191)
+    assert (records[4].group, records[4].messages[0]["content"]) == ("baseline", "Où est 東京?")
+    assert warnings == []
+
+
+def test_records_are_still_written_in_version_1_and_privately(tmp_path):
+    for one in read_records(FROZEN, []):
+        append_record(tmp_path / "log", one)
+    written, frozen = (path.read_bytes().splitlines() for path in (tmp_path / "log", FROZEN))
+    assert list(map(json.loads, written)) == list(map(json.loads, frozen))
     assert (tmp_path / "log").stat().st_mode & 0o077 == 0
 
 

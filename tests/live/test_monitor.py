@@ -152,6 +152,12 @@ def test_bad_labels_are_a_clear_error(policy, write, table, message):
         monitor(policy, [write()], labels=pd.DataFrame(table))
 
 
+@pytest.mark.parametrize(("every", "warned"), [(10, True), (100, False)])
+def test_an_upstream_that_may_hide_its_cuts_is_pointed_out(policy, write, every, warned):
+    result = monitor(policy, [write(every=every, calls=[call(output_tokens=64, max_tokens=64)])])
+    assert any("--distrust-stop" in warning for warning in result.warnings) == warned
+
+
 def test_a_short_log_gives_no_verdict(cli, folder, write):
     run = cli("monitor", folder, write(1, cost_usd=9.0))
     assert (run.code, run.out.splitlines()[0]) == (0, "Nothing can be compared yet.")

@@ -32,6 +32,8 @@ _FIGURES: dict[str, tuple[str, Unit, int]] = {
     "mean_latency_s": ("latency_s", "s", -1),
 }
 _OF_GROUPS = ("cost_usd", "accuracy", "error_rate", "mean_latency_s")
+_FINISHED = ("accepted", "rejected", "raised")
+_MANY_AT_CAP = 0.03  # by chance, hardly one reply in a hundred ends on its cap's last token
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,10 @@ def _row(record: Record) -> dict[str, object]:
         "spend_usd": record.cost_usd,
         "estimated_usd": sum(call.cost_usd for call in record.calls if call.cost_estimated),
         "answered": answered,
-        "served_cut": answered and not results & {"accepted", "rejected", "raised"},
+        "served_cut": answered and results.isdisjoint(_FINISHED),
+        "stopped_at_cap": any(
+            c.result in _FINISHED and c.output_tokens == c.max_tokens for c in record.calls
+        ),
         "faulty": "failed" in results,
         "raised": "raised" in results,
         "client_capped": any(c.max_tokens == record.client_max_tokens is not None for c in record.calls),
@@ -246,4 +251,9 @@ def _cautions(policy: Policy, requests: pd.DataFrame, own: pd.DataFrame) -> list
             cautions.append(
                 f"{count:,} of the policy's {len(own):,} requests {what}, which no forecast allows for."
             )
+    if (count := int(own["stopped_at_cap"].sum())) > max(_MANY_AT_CAP * len(own), 2):
+        cautions.append(
+            f"{count:,} of the policy's {len(own):,} requests had a reply that filled its cap and said that "
+            "it had finished. If the upstream says so of cut replies, serve with --distrust-stop."
+        )
     return cautions

@@ -27,8 +27,8 @@ def render_monitoring(result: Monitoring) -> RenderableType:
     parts: list[RenderableType] = [
         _headline(result),
         text(f"Policy {result.policy_id}, {result.first} to {result.last}."),
-        text(f"It served {result.policy_requests:,} of {result.requests:,} requests."),
-        text(f"Spend {usd(result.spend_usd)}{estimated}.\n"),
+        text(f"The policy answered {result.policy_requests:,} of {result.requests:,} requests."),
+        text(f"All of them cost {usd(result.spend_usd)}{estimated}.\n"),
     ]
     headers = "Forecast (95%)", "Observed (95%)", ""
     rows = [_row(_LABELS[figure.name], figure) for figure in result.figures if figure.requests]
@@ -36,6 +36,11 @@ def render_monitoring(result: Monitoring) -> RenderableType:
     if len(result.plans) > 1:
         rows += [_row(f"Plan {number}", plan) for number, plan in enumerate(plans, 1)]
     parts += [table(("", *headers), rows), text("")]
+    parts += [
+        text(f"Success is over {figure.requests:,} labelled replies.")
+        for figure in result.figures
+        if figure.name == "accuracy" and figure.requests
+    ]
     parts += [text(f"Plan {number}: {plan.name}") for number, plan in enumerate(plans, 1)]
     if hidden := len(result.plans) - len(plans):
         parts.append(text(f"Rarer plans, none drifting: {hidden} (see --json)."))

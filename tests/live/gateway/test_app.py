@@ -25,6 +25,12 @@ def test_route_gives_the_decision_and_calls_nobody(serve, upstream, body):
     assert (upstream.requests, gateway.records()) == ([], [])
 
 
+@pytest.mark.parametrize("body", [{}, {"question": 4}])
+def test_route_names_what_it_lacks(serve, body):
+    response = serve().http.post("/route", json=body)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "question")
+
+
 def test_metrics_count_what_the_log_records(serve, upstream):
     upstream.script.append(completion("It", "length", (10, 8)))
     gateway = serve()

@@ -49,11 +49,11 @@ def test_a_canary_keeps_each_user_in_one_group_and_only_adds_users_as_it_grows(s
         replies = [gateway.post(user=f"user{number}").headers for number in range(40)]
         assert {(h["x-capwise-group"], h["x-capwise-model"]) for h in replies} == {
             ("policy", "small"),
-            ("baseline", "medium"),
+            ("baseline", "large"),
         }
         return {number for number, headers in enumerate(replies) if headers["x-capwise-group"] == "policy"}
 
-    few, again, more = (groups(serve(canary=share, baseline="medium@32")) for share in (0.2, 0.2, 0.7))
+    few, again, more = (groups(serve(canary=share, baseline="large@32")) for share in (0.2, 0.2, 0.7))
     assert few == again < more
 
 
@@ -70,7 +70,8 @@ def test_tickets_are_uniform_and_follow_a_conversation_or_a_session():
 
 
 def test_shadow_mode_logs_the_policys_choice_and_calls_only_the_baseline(serve, upstream):
-    gateway = serve(shadow=True, baseline="medium", toml="[models.medium]")
+    toml = "[models.medium]\nprice = {input_usd_per_mtok = 3, output_usd_per_mtok = 5}"
+    gateway = serve(shadow=True, baseline="medium", toml=toml)
     gateway.ask()
     (record,) = gateway.records()
     assert upstream.calls == [("medium", None)]

@@ -97,6 +97,12 @@ def test_a_models_name_stays_text_in_headers(serve, tmp_path):
     assert answer.account["model"] == name
 
 
+def test_what_the_upstream_left_null_is_filled_in(serve, upstream):
+    upstream.script.append(completion(model=None))
+    answer = serve().ask()
+    assert (answer.completion.model, answer.completion.id) == ("small", answer.account["request_id"])
+
+
 def test_half_an_emoji_at_the_cap_still_reaches_the_client(serve, upstream, stream):
     upstream.script.append(completion("Nice \ud83d", "length", (10, 8)))
     assert serve("small@8").post(stream=stream).text.count("\\ud83d") == 1

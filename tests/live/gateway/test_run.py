@@ -50,6 +50,7 @@ def test_a_cut_reply_escalates_and_both_calls_are_billed(serve, upstream, stream
         (completion("<think>4", usage=(10, 3)), "empty"),
         (completion("It is 4", "MAX_TOKENS"), "truncated"),
         (completion("It is 4", None, (10, 8)), "truncated"),
+        (completion("It is 4", "stop", (10, 8)), "truncated"),
         (completion("It is 4", "stop", (10, 9)), "truncated"),
         (completion("It is 4", "abort"), "failed"),
         (completion("It is 4", None, None), "failed"),
@@ -72,9 +73,11 @@ def test_a_stage_without_a_finished_reply_moves_on(serve, upstream, first, resul
 
 
 @pytest.mark.parametrize(("distrust", "results"), [(False, ["accepted"]), (True, ["truncated", "accepted"])])
-def test_a_stop_on_the_last_token_is_whole_unless_distrusted(serve, upstream, distrust, results):
+def test_under_a_models_largest_cap_a_stop_on_the_last_token_is_whole_unless_distrusted(
+    serve, upstream, distrust, results
+):
     upstream.script.append(completion("It is 4", "stop", (10, 8)))
-    assert serve(distrust_stop=distrust).ask().results == results
+    assert serve("small@8", "small@64", distrust_stop=distrust).ask().results == results
 
 
 def test_a_time_out_moves_on_and_its_spend_is_a_marked_estimate(serve, upstream):

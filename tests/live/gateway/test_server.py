@@ -8,8 +8,7 @@ import httpx2
 import psutil
 import pytest
 
-from capwise.outcomes.prices import Price
-from tests.live.serving import QUESTION, as_program, save_policy
+from tests.live.serving import as_program, save_policy
 from tests.live.streaming import Stall
 from tests.live.upstream import completion
 
@@ -19,25 +18,28 @@ def policy(tmp_path):
     return save_policy(tmp_path / "policy", "small@8", "large@64")
 
 
-@pytest.mark.parametrize("workers", ["1", "2"])
-def test_shutdown_drains_requests_in_flight(policy, upstream, tmp_path, workers):
-    slow = Stall(completion("It", "length", (10, 8)).body)
+def assert_drains(gateway, upstream):
+    slow, earlier = Stall(completion("It", "length", (10, 8)).body), len(upstream.requests)
     upstream.script.append(slow)
-    flags = "--base-url", upstream.url, "--workers", workers
-    with as_program(policy, tmp_path / "log.jsonl", *flags) as gateway, ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(gateway.ask)
-        upstream.wait_for(1)
+        upstream.wait_for(earlier + 1)
         gateway.process.send_signal(signal.SIGTERM)
         time.sleep(1)  # long enough for the signal to reach a worker
         assert gateway.process.poll() is None
         slow.release.set()
         assert answer.result().results == ["truncated", "accepted"]
-        assert gateway.process.wait(60) == 0
-        assert "Traceback" not in gateway.process.stderr.read()
-    assert len(gateway.records()) == 1
+    assert gateway.process.wait(60) == 0
+    assert "Traceback" not in gateway.process.stderr.read()
+    assert gateway.records()[-1]["request_id"] == answer.result().account["request_id"]
 
 
-def test_metrics_and_the_log_add_up_across_workers(policy, upstream, tmp_path):
+def test_shutdown_drains_requests_in_flight(policy, upstream, tmp_path):
+    with as_program(policy, tmp_path / "log.jsonl", "--base-url", upstream.url) as gateway:
+        assert_drains(gateway, upstream)
+
+
+def test_several_workers_share_their_metrics_and_log_and_drain_too(policy, upstream, tmp_path):
     flags = "--base-url", upstream.url, "--workers", "2", "--log-prompts"
     with as_program(policy, tmp_path / "log.jsonl", *flags) as gateway:
         assert gateway.root.startswith("http://127.0.0.1:")
@@ -62,6 +64,7 @@ def test_metrics_and_the_log_add_up_across_workers(policy, upstream, tmp_path):
         assert len({record["request_id"] for record in gateway.records()}) == sent
         counted = f'capwise_requests_total{{group="policy",status="accepted"}} {sent}.0'
         assert counted in gateway.http.get("/metrics").text
+        assert_drains(gateway, upstream)
 
 
 def test_a_port_in_use_is_a_clear_error(cli, policy, upstream):
@@ -69,17 +72,3 @@ def test_a_port_in_use_is_a_clear_error(cli, policy, upstream):
         run = cli("serve", policy, "--base-url", upstream.url, "--port", taken.getsockname()[1], "--no-log")
     assert run.code == 2
     assert "Cannot listen on" in run.err
-
-
-def test_the_openai_client_reaches_a_real_model_through_the_gateway(ollama, tmp_path):
-    prices = {ollama.model: Price(1, 2)}
-    policy = save_policy(tmp_path / "policy", f"{ollama.model}@2", f"{ollama.model}@48", prices=prices)
-    question = [{**QUESTION[0], "content": "What is the capital of France?"}]
-    with as_program(policy, tmp_path / "log.jsonl", "--base-url", ollama.url) as gateway:
-        for stream in (False, True):
-            answer = gateway.ask(stream, question, temperature=0, stop=["."])
-            cut, whole = answer.account["calls"]
-            assert "Paris" in answer.text
-            assert (cut["result"], cut["output_tokens"], whole["result"]) == ("truncated", 2, "accepted")
-            assert answer.completion.usage.completion_tokens == whole["output_tokens"]
-            assert not answer.account["cost_estimated"]

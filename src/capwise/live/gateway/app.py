@@ -44,7 +44,9 @@ def create_app(deployment: Deployment, metrics_folder: str | None = None) -> Sta
 
     async def route(request: Request) -> Response:
         body = await read_body(request, deployment.settings.max_body_mib << 20)
-        if "question" in body:
+        if "messages" not in body:
+            if not isinstance(body.get("question"), str):
+                raise InvalidParameter("question", "must be text, unless 'messages' is given")
             body["messages"] = [{"role": "user", "content": body["question"]}]
         chat = read_chat(body | {"model": MODEL_NAME})
         decision = decide(deployment, chat)

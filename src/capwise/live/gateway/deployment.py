@@ -1,6 +1,7 @@
 """What the operator asked for, and everything loaded from it. Mistakes surface here, before a port opens."""
 
 import ipaddress
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,7 @@ class Deployment:
     policy: Policy
     models: dict[str, ModelConfig]
     prices: dict[str, Price]
+    ceilings: dict[str, float]  # the largest cap that each of the policy's models was run at
     baseline: Plan | None
     policy_share: float
     token: str | None = field(repr=False)
@@ -58,7 +60,7 @@ class Deployment:
 def load_deployment(settings: Settings) -> Deployment:
     token = _token(settings)
     share = _policy_share(settings)
-    if settings.timeout_s is not None and not 0 < settings.timeout_s < float("inf"):
+    if settings.timeout_s is not None and not 0 < settings.timeout_s < math.inf:
         raise CapwiseError("--timeout must be a number of seconds above 0.")
     if settings.log_prompts and settings.log is None:
         raise CapwiseError("--log-prompts needs a decision log: drop --no-log.")
@@ -73,7 +75,8 @@ def load_deployment(settings: Settings) -> Deployment:
     if settings.timeout_s is not None:
         models = {name: m.model_copy(update={"timeout_s": settings.timeout_s}) for name, m in models.items()}
     prices = serving_prices(policy, models, settings.prices)
-    return Deployment(settings, policy, models, prices, baseline, share, token)
+    ceilings = dict(sorted((arm.model, arm.cap or math.inf) for arm in policy._manifest.arms))
+    return Deployment(settings, policy, models, prices, ceilings, baseline, share, token)
 
 
 def _token(settings: Settings) -> str | None:

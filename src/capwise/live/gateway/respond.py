@@ -92,7 +92,8 @@ class Responder:
             usage["total_tokens"] = sum(usage.values())
         choices = [{"index": 0, **choice, "message": message, "finish_reason": reason}]
         filled = {**self._stamp, "object": "chat.completion", "model": call.model}
-        return {**filled, **body, "choices": choices, "usage": usage}
+        filled = {name: body.get(name) or value for name, value in filled.items()}
+        return {**body, **filled, "choices": choices, "usage": usage}
 
     def _unfinished(self, chunk: dict[str, Any]) -> bytes:
         """The finish reason waits for the last chunk, which also has the verdict and the cost."""

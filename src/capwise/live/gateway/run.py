@@ -105,9 +105,7 @@ class Run:
             self.attempts.append(Attempt(call, reply))
 
     async def _assess(self, arm: Arm, check: Check, reply: replies.Reply) -> tuple[Result, str | None]:
-        # In a replay, a reply that ends of its own accord on the cap's last token is whole.
-        whole = reply.finish_reason in ("stop", "tool_calls") and reply.output_tokens == arm.cap
-        truncated = reply.truncated(arm.cap) and (self._deployment.settings.distrust_stop or not whole)
+        truncated = reply.truncated(arm.cap) and not self._just_fits(arm, reply)
         checked, earlier = self._as_checked(arm, reply, truncated=truncated), tuple(self._earlier)
         self._earlier.append(checked)
         if not checked.finished:
@@ -125,6 +123,15 @@ class Run:
             _logger.warning("The check on %r raised %s, which counts as a rejection.", arm.model, kind)
             return "raised", kind
         return "accepted" if verdict is Verdict.ACCEPTED else "rejected", None
+
+    def _just_fits(self, arm: Arm, reply: replies.Reply) -> bool:
+        """As in a replay, a reply that stops on a derived cap's last token is whole, but not at a ceiling."""
+        return (
+            reply.finish_reason in ("stop", "tool_calls")
+            and reply.output_tokens == arm.cap
+            and reply.output_tokens < self._deployment.ceilings.get(arm.model, 0)
+            and not self._deployment.settings.distrust_stop
+        )
 
     def _as_checked(self, arm: Arm, reply: replies.Reply, *, truncated: bool) -> Reply:
         return Reply.from_text(
