@@ -217,7 +217,7 @@ def test_questions_and_replies_stay_text(marked_up):
 
 def test_what_a_log_lacks_is_said(bare):
     assert bare.texts("h1") == ["Deploy the baseline: large"]
-    assert "no caps or output tokens" in bare.texts("#caps")[0]
+    assert "No cap is recorded" in bare.texts("#caps")[0]
     assert "one domain" in bare.texts("#domains")[0]
     assert "no text for these replies" in bare.texts("#failures")[0]
     assert "latency" not in bare.texts("#stages")[0]

@@ -51,6 +51,15 @@ def test_a_fixed_arm_is_named_and_claims_no_gain_from_routing(study):
     assert "mix of fixed arms" not in text
 
 
+@pytest.mark.parametrize("saving", [0.0, 0.3])
+def test_the_baseline_is_never_credited_with_what_other_folds_saved(study, saving):
+    baseline = study.fit.plans["plan"][0]
+    standing = replace(study.fit.standing, baseline=baseline, saving=saving, accuracy_difference=0.0)
+    text = said(study, family="fixed arm", standing=standing)
+    assert text.startswith(f"Deploy the baseline: {baseline} The study found no saving")
+    assert ("are not the baseline's" in text) == (saving > 0)
+
+
 def test_a_domain_that_the_mean_hides_is_named(study):
     """Only the dear model knows algebra, and the router matches its mean without it."""
     assert "It loses most in algebra" in said(study)

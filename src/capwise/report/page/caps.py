@@ -32,7 +32,8 @@ from capwise.report.terminal import percent
 from capwise.study.whole import Study
 
 _MODEL_COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
-_KIND_COLOURS = dict(zip(KINDS, (BLUE, VERMILION, PURPLE, ORANGE, PALE), strict=True))
+_KIND_COLOURS = dict(zip(KINDS, (BLUE, PALE, PURPLE, ORANGE, INK), strict=True))
+_TICK_GAP = 0.18  # of the axis
 _MEASURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
     ("accuracy", "Accuracy", percent),
     ("truncation_rate", "Truncated replies", percent),
@@ -52,10 +53,7 @@ def model_colours(study: Study) -> dict[str, str]:
 def cap_charts(audit: Audit, colours: dict[str, str]) -> list[Chart]:
     """One for each measure that the log has."""
     curves, charts = _with_reversals(audit), []
-    caps = curves["cap"].unique().tolist()
-    # Recorded caps may be too many, or too close together, to label each.
-    ticks = [cap for cap in caps if cap.bit_count() == 1] if len(caps) > 4 else caps
-    cap_axis = titled("Cap, in tokens", type="log", tickvals=ticks or None, tickformat=",")
+    cap_axis = titled("Cap, in tokens", type="log", tickvals=_ticks(curves["cap"].tolist()), tickformat=",")
     for name, title, show in _MEASURES:
         known = curves.dropna(subset=name)
         if known.empty:
@@ -75,6 +73,15 @@ def cap_charts(audit: Audit, colours: dict[str, str]) -> list[Chart]:
         layout = {"xaxis": cap_axis, "yaxis": axis, "showlegend": False}
         charts.append(Chart(f"cap-{name}", title, traces, layout, 300))
     return charts
+
+
+def _ticks(caps: list[int]) -> list[int]:
+    """Those of some rising caps that are far enough apart to be labelled."""
+    ticks = caps[:1]
+    for cap in caps:
+        if cap / ticks[-1] > (caps[-1] / caps[0]) ** _TICK_GAP:
+            ticks.append(cap)
+    return ticks
 
 
 def _format(show: Callable[[float], str]) -> Json:

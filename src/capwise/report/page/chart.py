@@ -111,11 +111,13 @@ def row_chart(name: str, title: str, names: Sequence[str], traces: list[Json], l
 
 def _two_lines(name: str) -> str:
     """A long name keeps its start and its end, where versions differ."""
-    lines = textwrap.wrap(name, _NAME_CHARS)
-    if len(lines) > 2:
-        start, end = name[:_NAME_CHARS], name[_NAME_CHARS:]
-        lines = [start, end if len(end) <= _NAME_CHARS else f"…{end[1 - _NAME_CHARS :]}"]
-    return "<br>".join(map(label, lines))
+    if len(name) <= _NAME_CHARS:
+        return label(name)
+    cut = 1 + max(name.rfind(joint, 0, _NAME_CHARS) for joint in " -_/")
+    if len(name) - cut > _NAME_CHARS:
+        cut = _NAME_CHARS
+    end = name[cut:] if len(name) - cut <= _NAME_CHARS else f"…{name[1 - _NAME_CHARS :]}"
+    return f"{label(name[:cut])}<br>{label(end)}"
 
 
 class CostScale:

@@ -32,8 +32,10 @@ def domain_table(study: Study) -> pd.DataFrame:
     mix = study.economics.mix_sensitivity
     if mix.empty:
         return mix
-    alone = mix[mix["change"] == "alone"].eval("baseline_accuracy = accuracy - accuracy_difference")
-    against = pd.DataFrame(alone)[["domain", "baseline_accuracy", "accuracy_difference", "saving"]]
+    alone = mix[mix["change"] == "alone"]
+    against = alone[["domain", "accuracy_difference", "saving"]].assign(
+        baseline_accuracy=alone["accuracy"] - alone["accuracy_difference"]
+    )
     table = study.fit.held_out.domains.merge(against, on="domain")
     return table.sort_values("accuracy_difference", kind="stable", ignore_index=True)
 

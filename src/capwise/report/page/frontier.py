@@ -111,6 +111,8 @@ def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
         "line": {"color": colour, "dash": dash, "width": 3 if kind == study.fit.family else 1.6},
         "hoverinfo": "skip",
     }
+    # The oracle's corners are many and have no plan, so only its end is marked.
+    size = [0] * (len(x) - 1) + [7] if kind == ORACLE else 8 if "triangle" in symbol else 6
     corners = {
         "name": kind.capitalize(),
         "legendgroup": kind,
@@ -118,7 +120,7 @@ def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
         "mode": "markers",
         "x": x,
         "y": points["accuracy"],
-        "marker": {"color": colour, "symbol": symbol, "size": 3 if kind == ORACLE else 6},
+        "marker": {"color": colour, "symbol": symbol, "size": size},
         **hovering(
             hover(kind.capitalize(), _plan(kind, row["plan"]), *_plain(row["accuracy"], row["cost_usd"]))
             for row in rows(points)

@@ -30,14 +30,10 @@ def verdict(study: Study, domains: pd.DataFrame) -> Verdict:
     fit, standing = study.fit, study.fit.standing
     fixed, first = fit.family == Family.FIXED_ARM.value, fit.plans["plan"].iloc[0]
     if fixed and first == standing.baseline:
-        # Its figures can still differ from the baseline's, where some fold chose another arm.
-        differ = max(abs(standing.saving), abs(standing.accuracy_difference)) >= _SHOWS
-        folds = (
-            ("In some folds the search chose another arm, and the figures include those.",) if differ else ()
-        )
-        return Verdict(
-            f"Deploy the baseline: {first}", "The study found no saving that it can vouch for.", folds
-        )
+        saving = "The study found no saving that it can vouch for."
+        if abs(standing.saving) >= _SHOWS or abs(standing.accuracy_difference) >= _SHOWS:
+            saving += " The figures below are not the baseline's: in some folds the search chose another arm."
+        return Verdict(f"Deploy the baseline: {first}", saving, ())
     return Verdict(
         f"Deploy one fixed arm: {first}" if fixed else f"Deploy a {fit.family}",
         _saving(standing),
@@ -49,7 +45,7 @@ def _saving(standing: Standing) -> str:
     if not math.isfinite(standing.saving):
         return f"The baseline, {standing.baseline}, is free, so there is nothing to save."
     size = abs(standing.saving)
-    change = f"{percent(size, 0 if 0.01 <= size < 0.99 else 1)} {'more' if standing.saving < 0 else 'less'}"
+    change = f"{percent(size, 1 if size < 0.01 or 0.99 < size < 1 else 0)} {'more' if standing.saving < 0 else 'less'}"
     doubt = ", which is within noise" if standing.saving_low < 0 < standing.saving_high else ""
     return f"It costs {change} than the baseline, {standing.baseline}{doubt}."
 
