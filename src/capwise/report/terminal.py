@@ -26,12 +26,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, labels: i
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    return "n/a" if share is None or not math.isfinite(share) else f"{share:.{digits}%}"
+    return "n/a" if share is None or not math.isfinite(share) else f"{share:z.{digits}%}"
 
 
 def points(difference: float | None) -> str:
     """A difference between two shares, in signed percentage points."""
-    return "n/a" if difference is None or not math.isfinite(difference) else f"{difference * 100:+.1f}"
+    return "n/a" if difference is None or not math.isfinite(difference) else f"{difference * 100:+z.1f}"
 
 
 def usd(amount: float | None) -> str:

@@ -16,12 +16,12 @@ def assemble(candidates: Candidates, option: Option) -> tuple[Manifest, Parts]:
     menu, split, examples = candidates.menu, candidates.split, candidates.bench.examples
     kept = np.union1d(np.arange(len(examples.arms)), [*option.plans, option.safe])
     shares = np.bincount(option.choice[split.train], split.weight, len(menu.plans)) / split.weight.sum()
-    reserves = _reserves(candidates, option)
+    reserves, handicap = _reserves(candidates, option), menu.final_handicap(option.rate, candidates.trust)
     entries = tuple(
         Entry(
             menu.plans[index],
             "chosen" if index in option.plans else "reserve" if index in reserves else "unused",
-            float(menu.handicap[index]),
+            float(handicap[index]),
             float(shares[index]),
         )
         for index in kept
@@ -44,7 +44,7 @@ def _reserves(candidates: Candidates, option: Option) -> Ints:
     arms, room = candidates.bench.examples.arms, candidates.billing.room
     plans = [candidates.menu.plans[index] for index in (*option.plans, option.safe)]
     most = room[stage_arms(plans, arms)].min(axis=0).max()
-    score, cost = candidates.means[:, FOLDS, : len(arms)]
+    score, cost = candidates.menu.means[:, FOLDS, : len(arms)]
     reserves = []
     for arm in np.argsort(option.rate * cost - score, kind="stable"):
         # A smaller cap on the same window frees a little room at the price of cutting most replies.

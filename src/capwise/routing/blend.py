@@ -5,6 +5,7 @@ pulls each plan's chance towards its average, by an amount that the inner folds 
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from capwise.scoring.frontier import exchange_rates
 
 _ALPHAS = (1000.0, 30.0, 200.0, 5000.0)  # the first stands unless another is clearly better
 _TREE_SHARES = (0.3, 0.1, 0.6)
+# A cascade's checks already answer to a question's difficulty, which leaves less for routing to find.
+_ROUTER_TRUSTS, _CASCADE_TRUSTS = (1.0, 0.7, 0.4), (0.4, 0.7, 1.0)
 _CLEARLY = 1.0  # standard errors
 _SHARED_PENALTY = 0.1  # how hard a question is for all models needs far less shrinking than who is best at it
 _REACH_ALPHA = 50.0
@@ -77,8 +80,10 @@ class BlendLearner:
         self._hazard, self._trees, tokens = fit_hazard(examples, split, self.signals)
         self._arm_cost = billing.cost_usd(examples.questions.tokens, tokens)
 
-    def fit(self, menu: Menu) -> tuple[Blend, Prediction, Prediction]:
-        """The predictor; each trial's prediction by a version that never saw it; and by the final version."""
+    def fit(self, menu: Menu) -> tuple[Blend, Prediction, Prediction, float]:
+        """The predictor; each trial's prediction by a version that never saw it, and by the final version;
+        and how far to trust them.
+        """
         examples, split, train = self._examples, self._split, self._split.train
         basis, count = _basis(self.signals), len(menu.plans)
         targets: Floats = np.hstack(
@@ -118,19 +123,22 @@ class BlendLearner:
         rates = exchange_rates(split.mean(examples.cost_usd), 10)
         linear = {alpha: unseen(solve(alpha, slice(count))) for alpha in _ALPHAS}
 
-        def utility(alpha: float, share: float) -> Floats:
+        @cache
+        def utility(alpha: float, share: float, trust: float) -> Floats:
             success = replace(blend, tree_share=np.array(share))._success(
                 linear[alpha][train], self._trees[train]
             )
-            choice = best_plans(
-                success - menu.handicap.astype(np.float32), cost[train], rates, menu.offered, split.inner
-            )
+            tempered = menu.tempered(success, cost[train], split.inner, trust)
+            choice = best_plans(*tempered, rates, menu.offered, split.inner)
             earned = chosen(menu.score[train], choice) - rates[:, None] * chosen(menu.cost_usd[train], choice)
             per_trial: Floats = earned.mean(axis=0) * split.weight
             return per_trial
 
-        alpha = _ALPHAS[_clear_winner([utility(alpha, _TREE_SHARES[0]) for alpha in _ALPHAS])]
-        share = _TREE_SHARES[_clear_winner([utility(alpha, share) for share in _TREE_SHARES])]
+        trusts = _CASCADE_TRUSTS if menu.stages.max() > 1 else _ROUTER_TRUSTS
+        share, trust = _TREE_SHARES[0], trusts[0]
+        alpha = _ALPHAS[_clear_winner([utility(one, share, trust) for one in _ALPHAS])]
+        trust = trusts[_clear_winner([utility(alpha, share, one) for one in trusts])]
+        share = _TREE_SHARES[_clear_winner([utility(alpha, one, trust) for one in _TREE_SHARES])]
         weights = np.concatenate([solve(alpha, slice(count))[-1], reach_weights[-1]], axis=1)
         blend = replace(blend, weights=weights.reshape(len(weights), 3, count), tree_share=np.array(share))
         final, familiar = (basis @ weights).reshape(len(basis), 3, count), self.signals.familiar
@@ -140,6 +148,7 @@ class BlendLearner:
             Prediction(
                 blend._success(final[:, 0], self._trees), blend._cost(final[:, 1:], self._arm_cost), familiar
             ),
+            trust,
         )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -56,19 +55,12 @@ class Candidates:
     predictor: Blend | Paper
     unseen: Prediction  # each trial by a version that never saw it
     final: Prediction
+    trust: float = 1.0  # see `Menu.tempered`
     barred: Bools = field(default_factory=lambda: np.zeros(1, bool))  # [plans], by a constraint
 
     @property
     def split(self) -> Split:
         return self.bench.split
-
-    @cached_property
-    def means(self) -> Floats:
-        """[(score, cost), versions, plans] over the training trials that each version sees."""
-        share = self.split.sees / np.maximum(self.split.sees.sum(axis=1, keepdims=True), 1e-12)
-        return np.array(
-            [share @ values[self.split.train] for values in (self.menu.score, self.menu.cost_usd)]
-        )
 
     def offered(self, family: Family) -> Bools:
         """[versions, plans]. A family may also use the plans of simpler ones."""
@@ -81,7 +73,7 @@ class Candidates:
 
     def fixed(self, family: Family, rates: Floats) -> Ints:
         """[rates, versions]: the family's best plan for all questions."""
-        score, cost = self.means
+        score, cost = self.menu.means
         return best_plans(score - self.menu.handicap, cost, rates, self.offered(family), np.arange(FOLDS + 1))
 
     def safe(self, family: Family, rates: Floats) -> Ints:
@@ -96,8 +88,8 @@ class Candidates:
         prediction = self.final if final else self.unseen
         if family.routes:
             offered = self.offered(family) if among is None else self.offered(family) & among
-            success = prediction.success - self.menu.handicap.astype(np.float32)
-            choice = best_plans(success, prediction.cost_usd, rates, offered, version)
+            tempered = self.menu.tempered(prediction.success, prediction.cost_usd, version, self.trust)
+            choice = best_plans(*tempered, rates, offered, version)
         else:
             choice = self.fixed(family, rates)[:, version]
         if family.reads_question:

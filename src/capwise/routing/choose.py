@@ -85,7 +85,7 @@ class _Chooser:
             optimism = np.maximum(uniform_filter1d(gap, _SMOOTHING, mode="nearest"), 0)
         if not family.reads_question:
             # Plans under the hull count too: without mixing, one of them may be the cheapest good enough.
-            spend = candidates.means[1, FOLDS]
+            spend = candidates.menu.means[1, FOLDS]
             for plan in np.flatnonzero(candidates.offered(family)[FOLDS]).tolist():
                 step = np.abs(spend[final[:, 0]] - spend[plan]).argmin()
                 own = optimism[step] * (self.menu.stages[plan] > 1)
@@ -156,7 +156,7 @@ class _Chooser:
 
     def _clears(self, option: Option, arm: Option) -> bool:
         """Whether an option beats every mix of fixed arms, judged at its own exchange rate."""
-        score, cost = self.candidates.means[:, FOLDS]
+        score, cost = self.candidates.menu.means[:, FOLDS]
         utility = np.where(
             self.candidates.offered(Family.FIXED_ARM)[FOLDS], score - option.rate * cost, -np.inf
         )

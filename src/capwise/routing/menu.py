@@ -50,6 +50,7 @@ class Menu:
     called: Bools  # [trials, MAX_STAGES, plans]
     stage_cost_usd: Floats  # [MAX_STAGES, plans]: mean over training trials, as is the next
     served: Floats
+    means: Floats  # [(score, cost), versions, plans], over the training trials that each version sees
 
     @classmethod
     def of(cls, bench: Bench, offered: Mapping[Plan, Bools]) -> "Menu":
@@ -72,6 +73,7 @@ class Menu:
             _HANDICAP * (stages_of - 1 + learned) / np.sqrt(len(split.train)) + _EXHAUSTED_HANDICAP * flagged
         )
         score, cost_usd, silent_failure, latency_s = (np.ascontiguousarray(total.T) for total in totals)
+        share = split.sees / np.maximum(split.sees.sum(axis=1, keepdims=True), 1e-12)
         return cls(
             tuple(offered),
             np.array(list(offered.values())).T,
@@ -86,7 +88,27 @@ class Menu:
             called.transpose(2, 0, 1),
             stage_cost_usd=means[0],
             served=means[1],
+            means=np.array([share @ values[split.train] for values in (score, cost_usd)]),
         )
+
+    def tempered(
+        self, success: Floats, cost_usd: Floats, version: Ints, trust: float
+    ) -> tuple[Floats, Floats]:
+        """What plans are chosen by: predictions, moved towards each plan's average as `trust` falls from 1.
+
+        The best of a hundred calibrated predictions is still too high, since it was picked for being high.
+        """
+        score, cost = ((1 - trust) * self.means).astype(np.float32)
+        return trust * success + (score - self.handicap.astype(np.float32))[version], trust * cost_usd + cost[
+            version
+        ]
+
+    def final_handicap(self, rate: float, trust: float) -> Floats:
+        """Taken from `success - rate * cost`, it ranks plans as `tempered` does in the final version."""
+        score, cost = self.means[:, -1]
+        worth = score - rate * cost
+        handicap: Floats = (self.handicap + (1 - trust) * (worth.max() - worth)) / trust
+        return handicap
 
 
 def _weights(split: Split) -> Floats:

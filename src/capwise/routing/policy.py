@@ -162,6 +162,11 @@ class Policy:
         return tuple(dict.fromkeys(stage.model for plan in self.plans for stage in plan.stages))
 
     @property
+    def arms(self) -> tuple[Arm, ...]:
+        """Those that it was fitted on."""
+        return self._manifest.arms
+
+    @property
     def python_checks(self) -> tuple[str, ...]:
         stages = (stage for plan in self.plans for stage in plan.stages)
         return tuple(dict.fromkeys(target for stage in stages for target in python_targets(stage.check)))

@@ -56,9 +56,11 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
     def rejected(steps: Sequence[_Step], *before: int) -> Floats:
         return blocks.rows(np.column_stack([~bench.accepted(check, (*before, arm)) for arm, check in steps]))
 
-    def follows(first: Ints | int, second: Ints | int) -> Bools:
-        """A model is asked again only under a larger cap."""
-        return np.asarray((model[first] != model[second]) | (second > first))
+    def follows(steps: Sequence[_Step], then: Ints) -> Bools:
+        """[steps, then]. A model is asked again only if its reply was cut, and then under a larger cap."""
+        first = np.array([arm for arm, _ in steps])[:, None]
+        only_cut = np.array([isinstance(check, Finished) for _, check in steps])[:, None]
+        return np.asarray((model[first] != model[then]) | ((then > first) & only_cut))
 
     firsts = [(arm, check) for arm in early for check in options.checks((arm,))]
     first_arm = np.array([arm for arm, _ in firsts])
@@ -74,7 +76,7 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
     two.offer(
         score_2,
         cost_2,
-        follows(first_arm[:, None], arms),
+        follows(firsts, arms),
         _learned(firsts)[:, None],
         lambda first, last: (firsts[first], (int(arms[last]), Finished())),
     )
@@ -83,10 +85,15 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
     lasts = np.union1d(np.intersect1d(on_hull, early), [steps[-1][0] for steps in two.overall()]).astype(int)
     for arm in early if max_stages > 2 else ():
         own = np.flatnonzero(first_arm == arm)
-        seconds = [(then, c) for then in early if follows(arm, then) for c in options.checks((arm, then))]
+        seconds = [
+            (then, check)
+            for then in early
+            if model[then] != model[arm] or then > arm
+            for check in options.checks((arm, then))
+        ]
         if not seconds:
             continue
-        second_arm = np.array([then for then, _ in seconds])
+        leading, second_arm = [firsts[at] for at in own], np.array([then for then, _ in seconds])
         past_second = rejected(seconds, arm)
         held = np.where(finished[second_arm], score[second_arm], score[arm])
         gained, dropped, spent = (  # each [blocks, firsts, lasts, seconds]
@@ -99,7 +106,9 @@ def search(bench: Bench, usable: Bools, cost: Floats, region: Ints, max_stages: 
         three.offer(
             score_2[prefix][:, :, None] + gained - dropped,
             cost_2[prefix][:, :, None] + spent,
-            follows(arm, lasts)[:, None] & follows(second_arm, lasts[:, None]),
+            follows(leading, lasts)[:, :, None]
+            & follows(leading, second_arm)[:, None]
+            & follows(seconds, lasts).T,
             _learned(firsts)[own, None, None] | _learned(seconds),
             lambda first, last, second, own=own, seconds=seconds: (
                 (firsts[own[first]], seconds[second], (lasts[last], Finished()))

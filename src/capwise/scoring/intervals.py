@@ -9,6 +9,7 @@ from scipy import sparse
 from capwise.outcomes.grid import Bools, Floats, Ints
 
 DRAWS = 1000
+ROUNDING = 1e-6  # an interval's end that is this near zero is zero
 _MAX_BLOCKS = 2000  # past this, random blocks of questions are resampled: the same variance at a fixed cost
 
 

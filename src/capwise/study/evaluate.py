@@ -15,7 +15,7 @@ from capwise.outcomes.wording import some
 from capwise.routing.candidates import Family
 from capwise.routing.objective import Objective
 from capwise.routing.parallel import Progress, quiet, run_all, workers
-from capwise.scoring.intervals import DRAWS
+from capwise.scoring.intervals import DRAWS, ROUNDING
 from capwise.study.divisions import chosen_domains, each_domain
 from capwise.study.folds import Division, Fold, divide, run_fold
 from capwise.study.held_out import HeldOut
@@ -157,7 +157,7 @@ def _commonest(names: Iterable[str]) -> str:
 
 def _verdict(scores: pd.DataFrame, arm: str) -> str:
     kinds = [family.value for family in Family if family is not Family.FIXED_ARM]
-    better = scores[scores.index.isin(kinds) & (scores["gap_closed_low"] > 0)]["gap_closed"]
+    better = scores[scores.index.isin(kinds) & (scores["gap_closed_low"] > ROUNDING)]["gap_closed"]
     if better.empty:
         tried = "Routers and cascades are" if Family.CASCADE.value in scores.index else "The router is"
         return f"{tried} no better than a fixed arm here: use {arm}."

@@ -20,7 +20,7 @@ from capwise.routing.objective import Objective
 from capwise.routing.parallel import Progress, quiet, run_all, workers
 from capwise.routing.policy import Policy
 from capwise.routing.store import Parts
-from capwise.scoring.intervals import Bootstrap, interval
+from capwise.scoring.intervals import ROUNDING, Bootstrap, interval
 from capwise.study.cascade_figures import Figures, Tally
 from capwise.study.cascade_summary import ReplaySummary, summarise
 from capwise.study.folds import Assignment, Fold, divide, learn, replay_assignments, run_fold
@@ -157,7 +157,8 @@ def _reason(job: Job, final: _Final) -> str:
     goal, family = job.objective.describe(), final.assignment.family
     if family is Family.FIXED_ARM:
         tried = "router" if job.max_stages == 1 else "router or cascade"
-        return f"It is {goal}: no {tried} was better than a fixed arm by more than noise."
+        better = "cheaper" if job.objective.budget_usd_per_1000 is None else "more accurate"
+        return f"It is {goal}: no {tried} was {better} by more than noise."
     if not final.simpler:
         return f"It is {goal}; no simpler kind of policy meets that."
     return f"It is {goal}, and beats the best {final.simpler[-1].value} by more than noise."
@@ -185,7 +186,7 @@ def _warnings(
         yield f"Out of fold {held_out.silent_failure_rate:.1%} of questions fail silently, over the limit."
     if asked.max_p95_latency_s is not None and held_out.p95_latency_s > asked.max_p95_latency_s:
         yield f"Out of fold the p95 latency is {held_out.p95_latency_s:.3g} s, over the limit."
-    if family is not Family.FIXED_ARM and stands.frontier_gain_low <= 0:
+    if family is not Family.FIXED_ARM and stands.frontier_gain_low <= ROUNDING:
         yield "Out of fold this policy is not clearly better than a mix of fixed arms at the same spend."
     if best == 0:
         yield "No model answers any question correctly: check the labels."

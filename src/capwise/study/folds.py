@@ -23,7 +23,7 @@ from capwise.study.prepare import Job
 
 Division = tuple[Bools, Ints]  # the training trials, and the test trials
 
-_CURVE_RATES = 60
+CURVE_RATES = 60
 _EXPLAINED = 40  # questions of each fold on which feature importance is measured
 
 
@@ -106,7 +106,7 @@ def _predict(job: Job, learner: Learner, candidates: Candidates, training: Bools
     # The plain router is as --max-stages 1 would fit it, with its own shrinkage.
     router = candidates if job.max_stages == 1 else learner.candidates(1, job.objective)
     # One list for all folds, to line their curves up. It sets where they are sampled, and decides nothing.
-    rates = exchange_rates(np.average(examples.cost_usd, axis=0, weights=examples.weight), _CURVE_RATES)
+    rates = exchange_rates(np.average(examples.cost_usd, axis=0, weights=examples.weight), CURVE_RATES)
     curves, commonest = {}, {}
     for family in job.families:
         source = router if family is Family.ROUTER else candidates

@@ -1,5 +1,6 @@
 """The whole job: audit a log, fit a policy, score it, and price it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Unpack
@@ -14,6 +15,7 @@ from capwise.outcomes.wording import some
 from capwise.routing.parallel import Progress, quiet, workers
 from capwise.routing.policy import Policy
 from capwise.scoring.folds import FOLDS
+from capwise.scoring.intervals import ROUNDING
 from capwise.study.divisions import each_domain
 from capwise.study.economics import Assumptions, Economics, economics
 from capwise.study.evaluate import Evaluation, run_divisions, score_folds
@@ -89,9 +91,13 @@ def run_study(
 
 
 def _transfer_warnings(transfer: Evaluation) -> Iterator[str]:
+    remedy, overall = "fit again when traffic changes", transfer.policy.iloc[0]
     domains = transfer.policy.dropna(subset="domain").sort_values("trained_arm_gain")
-    if len(worse := domains[domains["trained_arm_gain_high"] < 0]):
+    if len(worse := domains[domains["trained_arm_gain_high"] < -ROUNDING]):
         yield (
             f"Fitted without {some(worse['domain'])}, the policy is worse there than a fixed arm at the same "
-            "spend: fit again when traffic changes."
+            f"spend: {remedy}."
         )
+    elif -100 * overall["accuracy_difference_high"] > (transfer.objective.max_drop_points or math.inf):
+        drop = -100 * overall["accuracy_difference"]
+        yield f"On domains that it was not fitted on, the policy drops {drop:.1f} points: {remedy}."

@@ -1,0 +1,45 @@
+"""What the routing experiments share: the real logs, a cache, and table cells."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Unpack
+
+import joblib
+
+from capwise.outcomes.grid import Floats
+from capwise.routing.embeddings import embed
+from capwise.routing.parallel import quiet
+from capwise.study.prepare import Job, Options, prepare_job
+
+DATA = Path(os.environ.get("CAPWISE_SHARED", Path(__file__).parents[2] / "shared")) / "data"
+SETS = ("zeroeval", "price-reversal", "mmlu-pro")
+OUT = Path(__file__).parent / "out"
+
+# Only embeddings and peers' results are kept between runs. capwise's own are always computed anew.
+cache = joblib.Memory(OUT / "cache", verbose=0).cache
+
+
+def load(name: str, **options: Unpack[Options]) -> Job:
+    return prepare_job(DATA / name / "outcomes.parquet", DATA / name / "prices.csv", options, quiet)
+
+
+@cache
+def embeddings(texts: Sequence[str]) -> Floats:
+    return embed(texts)
+
+
+def cell(figures: Mapping[str, float], name: str, digits: int = 1) -> str:
+    """A share and its interval, in percent or points."""
+    if not math.isfinite(figures[name]):
+        return "never"
+    value, low, high = (f"{100 * figures[name + end]:.{digits}f}" for end in ("", "_low", "_high"))
+    return f"{value} ({low} to {high})"
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, ready for docs/benchmarks.md."""
+    for row in (headers, ["---"] * len(headers), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)

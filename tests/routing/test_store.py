@@ -1,0 +1,80 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from capwise import CapwiseError, Policy, replay_policy
+from tests.tables import planted
+
+ROOT = Path(__file__).parents[2]
+FROZEN = ROOT / "tests" / "fixtures" / "policy-v1"
+QUESTIONS = list(planted(30, seed=9)["question"].unique())
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return shutil.copytree(FROZEN / "policy", tmp_path / "policy")
+
+
+def test_a_saved_policy_decides_as_the_fitted_one(router, tmp_path):
+    router.save(tmp_path / "policy")
+    loaded = Policy.load(tmp_path / "policy")
+    assert loaded.id == router.id
+    assert [loaded.route(text) for text in QUESTIONS] == [router.route(text) for text in QUESTIONS]
+    assert {file.suffix for file in (tmp_path / "policy").iterdir()} == {".json", ".npz", ".ubj"}
+
+
+def test_a_version_1_policy_still_makes_the_calls_that_it_made_when_saved():
+    """Also run without oneDAL, which was installed when these calls were recorded. Never record them again."""
+    policy = Policy.load(FROZEN / "policy")
+    assert "learned" in policy.describe()
+    assert len(policy.plans) > 2
+    trace = replay_policy(policy, FROZEN / "log.csv").trace
+    assert trace.to_csv(index=False).splitlines() == (FROZEN / "trace.csv").read_text().splitlines()
+
+
+def test_the_example_policy_loads_and_routes():
+    decision = Policy.load(ROOT / "models" / "example").route("What is 12 * 7?")
+    assert decision.stages[0].model in {"360m-terse", "1.7b-terse", "1.7b-steps"}
+    assert 0 < decision.predicted_success <= 1
+
+
+def test_a_policy_survives_being_checked_out_with_crlf_and_a_bom(saved):
+    manifest = saved / "policy.json"
+    manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n"))
+    assert Policy.load(saved).id == Policy.load(FROZEN / "policy").id
+
+
+@pytest.mark.parametrize("name", ["policy.json", "arrays.npz", "predictor.hazard.right.ubj"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_file_is_a_clear_error(saved, name, kept):
+    content = (saved / name).read_bytes()
+    (saved / name).write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(CapwiseError, match="damaged"):
+        Policy.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"version": 2}, "upgrade capwise"), ({"safe": 99}, "edited"), ({"format": "other"}, "not capwise's")],
+)
+def test_a_newer_or_edited_policy_is_refused(saved, change, message):
+    manifest = saved / "policy.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(CapwiseError, match=message):
+        Policy.load(saved)
+
+
+def test_a_study_folder_points_to_its_policy(saved):
+    with pytest.raises(CapwiseError, match=r"Did you mean .*policy\?"):
+        Policy.load(saved.parent)
+
+
+def test_saving_replaces_a_policy_but_never_other_files(router, saved):
+    router.save(saved)
+    assert Policy.load(saved).id == router.id
+    (saved / "notes.txt").write_text("mine")
+    with pytest.raises(CapwiseError, match=r"holds notes\.txt"):
+        router.save(saved)
+    assert (saved / "notes.txt").read_text() == "mine"
