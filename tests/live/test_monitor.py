@@ -106,6 +106,12 @@ def test_in_shadow_mode_the_plan_mix_can_drift_but_the_baselines_spend_cannot(cl
     assert "the policy predicted $1.000 per 1,000" in run.out
 
 
+def test_the_plan_mix_has_its_own_tolerance(cli, folder, policy, write):
+    log = write(every=2, plan=str(policy.plans[0]))
+    assert cli("monitor", folder, log, "--tolerance", 50).out.startswith("Drift: plan mix.")
+    assert cli("monitor", folder, log, "--mix-tolerance", 50).code == 0
+
+
 def test_a_canary_sets_the_two_groups_side_by_side(policy, write):
     result = monitor(policy, [write(group="baseline", cost_usd=1.0)])
     groups = result.groups.set_index("group")

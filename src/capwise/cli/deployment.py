@@ -119,6 +119,7 @@ def monitor(
         Option(metavar="TIME", parser=datetime.fromisoformat, help="ISO 8601; local time if it has no zone."),
     ] = None,
     tolerance: Annotated[float, Option(metavar="POINTS", help="How far a share may move.")] = 2.0,
+    mix_tolerance: Annotated[float, Option(metavar="POINTS", help="How far a plan's share may move.")] = 5.0,
     cost_tolerance: Annotated[float, Option(metavar="SHARE", help="How far spend may move.")] = 0.1,
     latency_tolerance: Annotated[float, Option(metavar="SHARE", help="How far latency may rise.")] = 0.25,
     as_json: AsJson = False,
@@ -135,6 +136,7 @@ def monitor(
         labels=labels,
         since=since,
         tolerance_points=tolerance,
+        mix_tolerance_points=mix_tolerance,
         cost_tolerance=cost_tolerance,
         latency_tolerance=latency_tolerance,
     )

@@ -75,17 +75,23 @@ def monitor(
     labels: Path | pd.DataFrame | None = None,
     since: datetime | None = None,
     tolerance_points: float = 2.0,
+    mix_tolerance_points: float = 5.0,
     cost_tolerance: float = 0.1,
     latency_tolerance: float = 0.25,
 ) -> Monitoring:
-    """Shares may move by `tolerance_points`, and cost and latency by their share of the forecast."""
-    if not all(0 <= value < math.inf for value in (tolerance_points, cost_tolerance, latency_tolerance)):
+    """Shares may move by `tolerance_points`, and cost and latency by their share of the forecast.
+
+    A plan's share has a wider tolerance: it was counted on the training questions, and among plans of
+    nearly equal worth, new questions from the same source fall a little differently.
+    """
+    given = tolerance_points, mix_tolerance_points, cost_tolerance, latency_tolerance
+    if not all(0 <= value < math.inf for value in given):
         raise CapwiseError("A tolerance must be a number from 0 up.")
     warnings: list[str] = []
     requests = _read_requests(logs, policy.id, since, warnings)
     requests["correct"] = _read_labels(labels, requests, warnings) if labels is not None else math.nan
     own, baseline = (requests[requests["group"] == group] for group in ("policy", "baseline"))
-    tolerances = {"usd": cost_tolerance, "s": latency_tolerance}
+    relative = {"usd": cost_tolerance, "s": latency_tolerance}
 
     estimates: list[tuple[str, Unit, int, Estimate, Estimate]] = []
     for name, (column, unit, good) in _FIGURES.items():
@@ -98,8 +104,9 @@ def monitor(
         estimates.append((name, "share", 0, _estimate(chosen == name, "share"), expected))
     compared = sum(seen.n >= drift.MIN_REQUESTS and expected.n > 0 for *_, seen, expected in estimates)
     figures = []
-    for name, unit, good, seen, expected in estimates:
-        tolerance = tolerance_points / 100 if unit == "share" else tolerances[unit] * expected.value
+    for position, (name, unit, good, seen, expected) in enumerate(estimates):
+        points = tolerance_points if position < len(_FIGURES) else mix_tolerance_points
+        tolerance = points / 100 if unit == "share" else relative[unit] * expected.value
         verdict = drift.verdict(seen, expected, tolerance=tolerance, good=good, figures=max(compared, 1))
         numbers = seen.value, seen.low, seen.high, expected.value, expected.low, expected.high
         figures.append(Figure(name, unit, seen.n, *numbers, verdict))

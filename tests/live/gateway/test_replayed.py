@@ -131,6 +131,22 @@ def test_a_fitted_policy_makes_the_calls_and_spends_the_money_that_its_replay_pr
     assert len(plans) >= least_plans
 
 
+def test_a_decision_reads_content_parts_as_text_and_prices_the_whole_chat(serve, tmp_path):
+    fitted("routed").save(tmp_path / "policy")
+    gateway, text = serve(policy=tmp_path / "policy"), planted(1)["question"][0]
+    asked = {"role": "user", "content": [{"type": "text", "text": text}]}
+    plain, parts, long = (
+        gateway.http.post("/route", json=body).json()
+        for body in (
+            {"question": text},
+            {"messages": [asked]},
+            {"messages": [{"role": "system", "content": "word " * 200_000}, asked]},
+        )
+    )
+    assert plain == parts
+    assert long["predicted_cost_usd"] > 150_000 * PRICES["input_usd_per_mtok"].min() / 1e6
+
+
 def test_the_same_holds_on_real_replies(matching_replay, shared):
     folder = shared / "data/zeroeval"
     table = pd.read_parquet(folder / "outcomes.parquet")

@@ -53,7 +53,6 @@ def test_a_cut_reply_escalates_and_both_calls_are_billed(serve, upstream, stream
         (completion("It is 4", "stop", (10, 8)), "truncated"),
         (completion("It is 4", "stop", (10, 9)), "truncated"),
         (completion("It is 4", "abort"), "failed"),
-        (completion("It is 4", None, None), "failed"),
         (error(400, "Could not finish the message because max_tokens was reached"), "truncated"),
         (error(500), "failed"),
         (error(429), "failed"),
@@ -78,6 +77,19 @@ def test_under_a_models_largest_cap_a_stop_on_the_last_token_is_whole_unless_dis
 ):
     upstream.script.append(completion("It is 4", "stop", (10, 8)))
     assert serve("small@8", "small@64", distrust_stop=distrust).ask().results == results
+
+
+def test_a_reply_with_no_finish_reason_and_no_usage_is_neither_finished_nor_free(serve, upstream):
+    upstream.script.append(completion("It is 4", None, (0, 0)))
+    unknown = serve().ask().account["calls"][0]
+    assert (unknown["result"], unknown["cost_estimated"]) == ("failed", True)
+    assert unknown["cost_usd"] > 0
+
+
+def test_another_servers_word_for_stop_reaches_the_client_as_stop(serve, upstream, stream):
+    upstream.script.append(completion("It is 4", "eos"))
+    answer = serve().ask(stream)
+    assert (answer.finish_reason, answer.results) == ("stop", ["accepted"])
 
 
 def test_a_time_out_moves_on_and_its_spend_is_a_marked_estimate(serve, upstream):
@@ -146,7 +158,10 @@ def test_when_every_reply_is_cut_the_last_is_served_as_cut(serve, upstream, stre
     assert (answer.text, answer.finish_reason, answer.account["status"]) == ("large", "length", "exhausted")
 
 
-@pytest.mark.parametrize(("second", "served"), [("So it is \\boxed{4.0}", "medium"), ("Answer: 5", "large")])
+@pytest.mark.parametrize(
+    ("second", "served"),
+    [("So it is \\boxed{4.0}", "medium"), ("Answer: 5", "large"), ("<think>Answer: 4</think> 5", "large")],
+)
 def test_agreement_compares_extracted_answers(serve, upstream, stream, second, served):
     upstream.script.extend([completion("Answer: 4"), completion(second)])
     answer = serve(("small@8", "agrees"), ("medium@8", "agrees"), "large@64").ask(stream)

@@ -150,8 +150,15 @@ def test_each_model_gets_only_its_own_key(proxy):
         assert proxy.upstream.requests[-1].headers["authorization"] == f"Bearer {key}"
 
 
-def test_a_request_for_another_model_is_left_alone(proxy):
-    response = proxy.ask(QUESTIONS["small"], model="large")
+@pytest.mark.parametrize("metadata", [None, {"capwise": {"model": "mine"}}])
+def test_a_clients_own_metadata_does_not_disturb_the_hook(proxy, metadata):
+    response = proxy.ask(QUESTIONS["medium"], extra_body={"metadata": metadata})
+    assert response.headers["x-capwise-model"] == "medium"
+
+
+@pytest.mark.parametrize("metadata", [{}, {"capwise": {"model": "mine", "max_tokens": 1}}])
+def test_a_request_for_another_model_is_left_alone(proxy, metadata):
+    response = proxy.ask(QUESTIONS["small"], model="large", metadata=metadata)
     assert proxy.upstream.calls[-1] == ("large", None)
     assert "x-capwise-model" not in response.headers
 

@@ -75,7 +75,7 @@ def load_deployment(settings: Settings) -> Deployment:
     if settings.timeout_s is not None:
         models = {name: m.model_copy(update={"timeout_s": settings.timeout_s}) for name, m in models.items()}
     prices = serving_prices(policy, models, settings.prices)
-    ceilings = dict(sorted((arm.model, arm.cap or math.inf) for arm in policy._manifest.arms))
+    ceilings = dict(sorted((arm.model, arm.cap or math.inf) for arm in policy.arms))
     return Deployment(settings, policy, models, prices, ceilings, baseline, share, token)
 
 

@@ -35,6 +35,8 @@ class PolicyHook(CustomLogger):  # type: ignore[misc]
         self, user_api_key_dict: object, cache: object, data: dict[str, Any], call_type: str
     ) -> dict[str, Any]:
         if data.get("model") != MODEL_NAME:
+            if isinstance(data.get("metadata"), dict):
+                data["metadata"].pop("capwise", None)  # a client's own entry must not pass for a choice
             return data
         try:
             if call_type not in ("acompletion", "completion"):
