@@ -4,6 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from capwise.audit.run import audit_log
+from capwise.cli.output import emit
+from capwise.report.audit import render_summary
+from capwise.report.audit_tables import render_full
 from tests.audit.constructed import CHECK, PRICES, adoption, obstacle, run, subjects, table
 from tests.tables import planted
 
@@ -54,7 +58,6 @@ def test_twenty_models_and_57_domains_stay_readable(cli, saved):
     assert "Domain subject 3" in cli("audit", log, "--domain", "subject 3").out
 
 
-@pytest.mark.parametrize("flags", [[], ["--full"], ["--json"]])
 @pytest.mark.parametrize(
     "log",
     [
@@ -63,22 +66,41 @@ def test_twenty_models_and_57_domains_stay_readable(cli, saved):
         planted(30)[["question", "model"]],
         planted(30).assign(correct=np.linspace(0, 1, 90)),
         run("small", "R"),
+        planted(30).assign(correct=1),
         table(run("small", "RS"), run("lost", "FF")),
         table(run("small", "RS"), run("apart", "RS", first=2)),
         table(adoption(), adoption().assign(repeat=1)).replace("candidate", "small"),
     ],
-    ids=["unlabelled", "no tokens", "bare", "fractional", "one row", "all failed", "disjoint", "sweep"],
+    ids=[
+        "unlabelled",
+        "no tokens",
+        "bare",
+        "fractional",
+        "one row",
+        "all correct",
+        "all failed",
+        "disjoint",
+        "sweep",
+    ],
 )
-def test_sparse_logs_are_audited(cli, saved, log, flags):
-    result = cli("audit", saved(log), *flags)
-    assert result.code == 0
-    assert "small" in result.out
-    assert not {"nan", "nan%", "<NA>", "None"} & set(result.out.split())
+def test_sparse_logs_are_audited(saved, capsys, log):
+    audit = audit_log(saved(log))
+    for render, as_json in (render_summary, False), (render_full, False), (render_full, True):
+        emit(audit, render, as_json)
+        shown = capsys.readouterr().out
+        assert "small" in shown
+        assert not {"nan", "nan%", "<NA>", "None"} & set(shown.split())
 
 
 def test_an_unlabelled_summary_shows_cuts_and_savings(cli, saved):
     log = run("a", "RRRR").assign(output_tokens=[64, 64, 128, 256]).drop(columns="correct")
     assert "50%/50%" in cli("audit", saved(log)).out
+
+
+def test_truncation_that_cannot_be_seen_is_not_shown_as_none(cli, saved):
+    shown = cli("audit", saved(run("small", "RS")[["question", "model", "correct"]])).out
+    (line,) = (line for line in shown.splitlines() if line.startswith("small"))
+    assert line.split()[-2:] == ["n/a", "n/a"]
 
 
 def test_names_are_not_read_as_markup(cli, saved):

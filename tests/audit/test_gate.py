@@ -64,6 +64,7 @@ def test_raising_the_cap_for_the_candidate_alone_is_refused(gate):
     [
         (["min_gain = 4"], "pass"),
         (["min_gain = 5"], "fail"),
+        (['min_gain = "5"'], "fail"),
         (["min_gain = 4", "on_interval = true"], "inconclusive"),
         (["min_gain = -10", 'on_interval = ["min_gain"]'], "pass"),
         (["min_gain = 20", "on_interval = true"], "fail"),
@@ -117,6 +118,7 @@ def test_spend_without_a_success_fails_on_cost(gate):
         ("min_usable = 0.9", "whole number of questions"),
         ("min_gain = true", "whole number"),
         ('min_usable = "120%"', "whole number"),
+        ('max_median_latency_s = "5%"', "from 0 up"),
         ("max_escalation_rate = 30", "share from 0 to 1"),
         ("max_median_latency_s = nan", "from 0 up"),
         ('min_gain = 1\non_interval = ["max_regressions"]', "on_interval must be"),

@@ -94,4 +94,5 @@ def test_zeroeval_leader_changes_with_the_cap(audited):
     flip = pooled(audit.reversals).set_index(["ahead", "overtaker"]).loc[flash, sonnet]
     assert (flip["cap"], flip["later_cap"], flip["changes_leader"]) == (128, 256, True)
     assert max(flip["p_value"], flip["later_p_value"]) < 1e-10
+    assert f"{flash} beats {sonnet} at 128 and loses to it at 256" in audit.warnings[0]
     assert audit.patterns["non_monotone"].isna().all()

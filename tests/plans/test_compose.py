@@ -55,8 +55,9 @@ def test_a_plan_file_has_a_default_check_and_one_for_each_stage(tmp_path):
     [
         ("", "stages: Field required"),
         ("version = 2", "has version 2"),
-        ("[[stages]]\nmodel = 'a'\ncap = 3", "stages.0.cap"),
-        ("[[stages]]\nmodel = 'a'\nmax_tokens = 0", "stages.0.max_tokens"),
+        ("[[stages]]\nmodel = 'a'\ncap = 3", "stage 1: cap"),
+        ("[[stages]]\nmodel = 'a'\nmax_tokens = 0", "stage 1: max_tokens"),
+        ("check = 'nope'\n[[stages]]\nmodel = 'a'", "plan.toml: 'nope' is not a check"),
         ("[[stages]]\nmodel = 'a'\ncheck = 'expr:correct'", "plan.toml, stage 1: .* cannot see the label"),
     ],
 )

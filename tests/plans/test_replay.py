@@ -84,3 +84,10 @@ def test_the_answer_column_stands_in_where_there_is_no_text():
     frame = pd.DataFrame({"question": "q", "model": ["a", "b"], "answer": ["20", "$20.00"], "correct": 1})
     plan = compose_plan(["a", "b"], "all(agrees, range:0..50)")
     assert replay(Recorded(Grid(read_log(frame))), plan).accepted.tolist() == [[False], [True]]
+
+
+def test_a_pattern_that_is_slow_on_every_reply_stops_the_run(monkeypatch):
+    monkeypatch.setattr("capwise.plans.replay._GRACE_S", 0.001)
+    monkeypatch.setattr("capwise.plans.replay._EACH_REPLY_S", 0)
+    with pytest.raises(CapwiseError, match="replies: simplify it"):
+        replay(recorded_of(response=["a" * 18 + "!"] * 1000), compose_plan(["m"], "regex:^(a|aa)+$"))

@@ -1,8 +1,9 @@
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from capwise.errors import CapwiseError
@@ -268,3 +269,40 @@ def test_a_users_file_runs_only_when_prepared(tmp_path):
     for name, message in ("absent", "no function"), ("short", "must take"), ("later", "plain function"):
         with pytest.raises(CapwiseError, match=message):
             prepare(parse_check(f"all(python:{tmp_path}/mine.py:{name})"))
+
+
+def test_a_kind_is_read_in_any_case():
+    assert check_from_data({"kind": " No_Loop"}, "here") == NoLoop()
+
+
+@pytest.mark.parametrize("content", ['{"type": "OBJECT"}', '"schema.json"'])
+def test_a_faulty_schema_file_is_named(tmp_path, content):
+    (tmp_path / "schema.json").write_text(content)
+    with pytest.raises(CapwiseError, match=r"schema\.json.* JSON Schema"):
+        parse_check(f"schema:{tmp_path}/schema.json")
+
+
+BUILT_IN = [
+    "answer",
+    "agrees",
+    "no-loop",
+    "range:0..9",
+    "choice:A,B",
+    "regex:\\d$",
+    Schema({"type": "object"}),
+]
+
+
+@given(st.text() | st.text('{}[]"\\:^$0123456789e.-/ boxed<think>answer'))
+@example("Answer: 2003^{2002^{2001}}")
+@example("Answer: " + "9" * 400)
+@example("[1 " * 350_000)
+def test_any_reply_gets_a_verdict_from_the_built_in_checks(text):
+    assert not any(verdict(check, text, ["7"])[0] is Verdict.RAISED for check in BUILT_IN)
+
+
+def test_threads_that_share_an_expression_reach_the_same_verdicts():
+    check, texts = parse_check("expr:number % 3 == 0 and str(int(number)) in response"), range(600)
+    with ThreadPoolExecutor(8) as pool:
+        verdicts = list(pool.map(lambda number: verdict(check, f"Answer: {number}")[0], texts))
+    assert [one is Verdict.ACCEPTED for one in verdicts] == [number % 3 == 0 for number in texts]

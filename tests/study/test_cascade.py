@@ -123,7 +123,9 @@ def test_an_unlabelled_log_without_latency_still_gives_escalations_and_spend(run
         assert result[name] is None
     assert [stage["silent_failures"] for stage in result["stages"]] == [None, None]
     assert result["economics"]["checker_sweep"] == []
-    assert "Escalation rate" in run("--economics", frame=frame).out
+    shown = run("--economics", frame=frame).out
+    assert "Escalation rate" in shown
+    assert "n/a" not in shown
 
 
 def test_latency_is_not_given_from_the_first_stage_alone(run):
@@ -140,6 +142,29 @@ def test_only_the_plans_models_need_prices(run):
     assert "No price for in-house" in run("--baseline", "in-house", frame=frame).err
 
 
+def test_warnings_concern_only_the_models_in_play():
+    frame = planted(30)
+    frame.loc[frame["model"] == "medium", "correct"] = 0
+    for first, warned in (("small", False), ("medium", True)):
+        warnings = cascade(frame, compose_plan([first, "large"]), PRICES).warnings
+        assert any("Exactly 0%" in warning for warning in warnings) == warned
+
+
+def test_a_price_of_zero_works():
+    prices = PRICES.assign(input_usd_per_mtok=[0, 1, 1], output_usd_per_mtok=[0, 1, 1])
+    result = cascade(planted(30), compose_plan(["small@128", "large"]), prices)
+    assert result.stages["spend_usd"][0] == 0 < result.spend_usd
+
+
+def test_an_empty_reply_at_the_cap_is_billed_and_a_call_without_usage_is_left_out(run):
+    frame = paths().query("question in ('accepted', 'silent')").reset_index(drop=True)
+    frame.loc[0, ["response", "output_tokens"]] = "", 100
+    frame.loc[2, ["response", "output_tokens", "finish_reason"]] = "", 0, None
+    result = run("--json", frame=frame).json
+    assert (result["questions"], result["questions_left_out"], result["escalated"]) == (1, 1, 1)
+    assert (result["stages"][0]["truncated"], result["stages"][0]["spend_usd"]) == (1, 10)
+
+
 def test_a_model_named_with_a_date_is_not_read_as_a_cap():
     frame, prices = (table.replace({"model": {"large": "large@20240229"}}) for table in (planted(30), PRICES))
     result = cascade(frame, compose_plan(["small@64", "large@20240229"]), prices, baseline="large@20240229")
@@ -153,6 +178,7 @@ def test_a_model_named_with_a_date_is_not_read_as_a_cap():
         (["--check", "regex:nowhere"], ["small", "large"], "Stage 1 accepts no reply"),
         ([], ["small@4096"], "The outcome of 1 call of small is unknown"),
         (["--check", "agrees"], ["small", "small"], "replay the same recorded reply"),
+        (["--check", "regex:nowhere"], ["large", "small"], "does not pay: small alone costs less"),
         (["--check-cost", "1"], ["small", "large"], "`finished` is free"),
     ],
 )

@@ -91,9 +91,20 @@ def test_break_even_counts_from_the_second_stage_when_the_first_reply_is_held():
     plan = compose_plan(["small", "medium", "large"], "agrees", accept_last=True)
     result = cascade(planted(), plan, PRICES, baseline="large", assumptions=Assumptions())
     spend, calls = result.stages["spend_usd"], result.stages["calls"]
-    room = result.alone.set_index("arm")["cost_usd"]["large"] - spend[:2].sum() / calls[0]
+    alone = result.alone.set_index("arm")["cost_usd"]["large"] * calls[0]
+    # Each further escalation costs what the last stage would on a question that now stops short of it.
+    further = (alone - spend.sum()) / ((alone - spend[2]) / (calls[0] - calls[2]))
     assert result.economics.escalation_rate == pytest.approx(calls[2] / calls[0])
-    assert result.economics.break_even_escalation_rate == pytest.approx(room / (spend[2] / calls[2]))
+    assert result.economics.break_even_escalation_rate == pytest.approx((calls[2] + further) / calls[0])
+
+
+def test_cheap_escalations_do_not_promise_a_saving_at_any_rate():
+    frame = planted(90).query("model != 'medium'")
+    escalates = frame["question_id"] < "q00030"
+    frame = frame.assign(passes=~escalates, output_tokens=np.where(escalates, 10, 300), finish_reason="stop")
+    plan = compose_plan(["small", "large"], "expr:passes", accept_last=True)
+    result = cascade(frame, plan, PRICES, baseline="large", assumptions=Assumptions())
+    assert 0.9 < result.economics.break_even_escalation_rate < 1
 
 
 def independent(catches, false_rejections):
@@ -165,3 +176,9 @@ def test_estimate_refuses_impossible_numbers(cli, flags, message):
     done = cli(*FLAGS, "--second-accuracy", "0.9", *flags)
     assert done.code == 2
     assert message in done.err
+
+
+def test_estimate_against_a_free_model_claims_no_saving(cli):
+    costs = "--first-cost", 0.001, "--second-cost", 0
+    done = cli("estimate", *costs, "--first-accuracy", 0.7, "--second-accuracy", 0.9, "--catch-rate", 1)
+    assert "cannot beat a free model" in done.out

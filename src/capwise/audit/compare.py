@@ -33,7 +33,7 @@ _NOTABLE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Figures are on the questions that both arms have an outcome for. docs/compare.md lists the columns."""
+    """Figures are on the questions that both arms have an outcome for. docs/compare.md describes them."""
 
     factors: tuple[Factor, ...]  # what differs between the arms
     confounded: bool  # true only where the refusal was overridden
@@ -163,17 +163,19 @@ def _warnings(result: Comparison, tryouts: tuple[Tryout, Tryout]) -> Iterator[st
     if result.confounded:
         yield f"Confounded, and allowed on request: the arms differ in {some(result.factors, 6)}."
     if control is not None and control.verdict != "tie":
-        yield f"The control moved too, by {control.change * 100:+.1f} points: something else changed."
+        yield f"The control moved too, by {control.change * 100:+.1f} points: allow for that in the change."
     elif control is not None and 0 < abs(result.paired.change) <= abs(control.change):
         yield f"The change is no larger than the control's {control.change * 100:+.1f} points."
     arms = result.arms.set_index("role").to_dict("index")
+    caps_differ = any(factor.name == "cap" for factor in result.factors)
+    remedy = "" if caps_differ else ", so rerun both arms at a larger cap"
     for role, rival in (ROLES, ROLES[::-1]):
         arm, other = arms[role], arms[rival]
         spared = other["finished"] - arm["finished"]
         if spared >= _NOTABLE * questions and arm["silent_failures"] < other["silent_failures"]:
             yield (
                 f"The {role}'s {questions - arm['finished']:,.0f} unfinished replies flatter it: "
-                "a reply that never ends cannot fail silently, so rerun both arms at a larger cap."
+                f"a reply that never ends cannot fail silently{remedy}."
             )
         if arm["unknown"]:
             yield f"{arm['unknown']:,.0f} of the {role}'s replies were cut at a smaller cap: no success."

@@ -21,7 +21,7 @@ _GRAVE = ("Exactly 0%", "The served model", "More than one")
 class Audit:
     """Tidy frames. A missing `domain` means all domains together; a missing `cap` means as recorded.
 
-    Frames that need labels are empty for a log without them. docs/audit.md lists the columns.
+    Frames that need labels are empty for a log without them. docs/audit.md describes them.
     """
 
     questions: int
@@ -45,17 +45,22 @@ class Audit:
     prices: pd.DataFrame
     warnings: tuple[str, ...] = ()
 
+    def truncation_unseen(self) -> tuple[str, ...]:
+        """The models whose rows record nothing that could show a cut."""
+        models = pooled(self.recorded).merge(self.truncations[["model", "no_finish_reason"]])
+        unseen = models["output_tokens"].isna() & (models["no_finish_reason"] >= models["questions"])
+        return tuple(models["model"][unseen])
+
     def truncated_over(self, rate: float) -> tuple[str, ...]:
         """The models that are cut on more than this share of questions at their largest cap."""
         if not 0 <= rate <= 1:
             raise CapwiseError(f"--fail-on-truncation must be a share such as 0.05 or 5%, not {rate:g}.")
-        models = pooled(self.recorded).merge(self.truncations[["model", "no_finish_reason"]])
-        blind = models["output_tokens"].isna() & (models["no_finish_reason"] >= models["questions"])
-        if blind.any():
+        if unseen := self.truncation_unseen():
             raise CapwiseError(
-                f"Truncation cannot be seen for {some(models['model'][blind])}: "
+                f"Truncation cannot be seen for {some(unseen)}: "
                 "the log has no finish_reason, output_tokens or response there."
             )
+        models = pooled(self.recorded)
         return tuple(models["model"][models["truncation_rate"].round(12) > rate])
 
 

@@ -32,7 +32,7 @@ CRITERIA: dict[str, Unit] = {
     "max_escalation_rise": "share",
 }
 _SIGNED = ("min_gain", "min_silent_failure_drop", "max_escalation_rise")
-_PERCENT = re.compile(r"\s*([+-]?\d+(?:\.\d+)?)\s*%\s*")
+_WRITTEN = re.compile(r"\s*([+-]?\d+(?:\.\d+)?)\s*(%?)\s*")
 _ROUNDING = 1e-9
 
 
@@ -107,12 +107,14 @@ def read_gate(path: str | Path) -> Gate:
 
 def _limit(path: Path, name: str, raw: object) -> tuple[float, bool]:
     unit = CRITERIA[name]
-    percent = _PERCENT.fullmatch(raw) if isinstance(raw, str) and unit not in ("s", "usd") else None
-    limit = float(percent[1]) / 100 if percent else raw
+    written = _WRITTEN.fullmatch(raw) if isinstance(raw, str) else None
+    percent = bool(written and written[2])
+    limit = float(written[1]) / (100 if percent else 1) if written else raw
     counted = unit == "questions" and not percent
     largest = 1 if unit in ("share", "questions") and not counted else 1e15
     if (
         isinstance(limit, bool)
+        or (percent and unit in ("s", "usd"))
         or not isinstance(limit, int | float)
         or not (-largest if name in _SIGNED else 0) <= limit <= largest
         # 0.9 could be meant as 90%, and would pass unnoticed as a count.

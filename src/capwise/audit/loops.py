@@ -11,18 +11,15 @@ from capwise.outcomes.log import Log
 from capwise.outcomes.prices import Price
 from capwise.scoring.intervals import ratio
 
-_BATCH = 10_000  # replies held as Python strings at a time
-
 
 def loop_scores(log: Log) -> Floats:
     """Per row, the loop score of a truncated reply; NaN for the others and where no text was kept."""
-    scores = np.full(len(log.table), np.nan)
-    cut = np.flatnonzero(log.table["truncated"])
-    for start in range(0, len(cut), _BATCH):
-        rows = cut[start : start + _BATCH]
-        columns = (log.column(name) for name in ("reasoning", "response"))
-        parts = [column.iloc[rows].fillna("").tolist() for column in columns if column is not None]
-        for row, *pieces in zip(rows, *parts, strict=True):
+    scores, cut = np.full(len(log.table), np.nan), log.table["truncated"]
+    if cut.any():
+        # Taking these rows alone keeps the rest of the log's text on disk.
+        columns = map(log.take(cut).column, ("reasoning", "response"))
+        parts = [column.fillna("") for column in columns if column is not None]
+        for row, *pieces in zip(np.flatnonzero(cut), *parts, strict=True):
             if text := " ".join(pieces).strip():
                 scores[row] = loop_score(text)
     return scores

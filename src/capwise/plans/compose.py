@@ -50,7 +50,7 @@ class _StageTable(BaseModel, extra="forbid", strict=True):
 class _PlanFile(BaseModel, extra="forbid"):
     version: int = _VERSION
     check: Any = "finished"  # for stages without one of their own
-    stages: list[_StageTable] = Field(min_length=1)
+    stages: list[dict[str, Any]] = Field(min_length=1)
 
 
 def read_plan(path: Path) -> Plan:
@@ -59,10 +59,12 @@ def read_plan(path: Path) -> Plan:
     if data.get("version", _VERSION) != _VERSION:
         raise CapwiseError(f"{path} has version {data['version']!r}; this capwise reads version {_VERSION}.")
     written = validate(_PlanFile, data, path)
+    default = check_from_data(written.check, path, folder=path.parent)
     stages = []
-    for number, stage in enumerate(written.stages, 1):
-        arm = Arm(stage.model, stage.max_tokens) if stage.max_tokens else Arm.parse(stage.model)
-        check = written.check if stage.check is None else stage.check
+    for number, table in enumerate(written.stages, 1):
         source = f"{path}, stage {number}"
-        stages.append(Stage(arm.model, arm.cap, check_from_data(check, source, folder=path.parent)))
+        stage = validate(_StageTable, table, source)
+        arm = Arm(stage.model, stage.max_tokens) if stage.max_tokens else Arm.parse(stage.model)
+        check = default if stage.check is None else check_from_data(stage.check, source, folder=path.parent)
+        stages.append(Stage(arm.model, arm.cap, check))
     return Plan(tuple(stages))

@@ -16,11 +16,15 @@ from capwise.errors import CapwiseError
 from capwise.outcomes.arm import Arm
 from capwise.outcomes.grid import Bools, Floats, Grid, Ints
 from capwise.plans.check import Check, Finished, Verdict, judge
+from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.recorded import Recorded
-from capwise.plans.rules import AnyOf, Combined, PatternTimeout, TextRule
+from capwise.plans.rules import AnyOf, Combined, Matches, PatternTimeout, TextRule
+from capwise.plans.schema import Schema
 
 _MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang the run a second at a time
+# So would one that stays just inside its time-out. The user's own functions may take what they like.
+_GRACE_S, _EACH_REPLY_S = 10.0, 0.02
 _RAISED_OR_UNASKED, _REJECTED, _ACCEPTED = range(3)
 _FLAGS = ("called", "finished", "accepted", "truncated", "derived", "unknown")
 _AMOUNTS = ("stage_score", "stage_cost_usd", "stage_latency_s")
@@ -207,9 +211,14 @@ def verdicts(
 def _judge_each(
     recorded: Recorded, check: Check, arms: Sequence[Arm], trials: Ints, errors: Counter[str]
 ) -> Ints:
-    codes, timeouts = np.zeros(len(trials), np.int8), 0
+    codes, timeouts, started = np.zeros(len(trials), np.int8), 0, time.thread_time()
+    bounded = isinstance(check, Matches | Schema | Expression)
     replies = (recorded.replies(arm, trials) for arm in arms)
     for at, (question, *earlier, reply) in enumerate(zip(recorded.grid.texts(trials), *replies, strict=True)):
+        if bounded and (spent_s := time.thread_time() - started) > _GRACE_S + _EACH_REPLY_S * at:
+            raise CapwiseError(
+                f"Checking that {check.describe()} took {spent_s:.0f} s on {at:,} replies: simplify it."
+            )
         verdict, error = judge(check, question, reply, earlier)
         if verdict is not Verdict.RAISED:
             codes[at] = _ACCEPTED if verdict is Verdict.ACCEPTED else _REJECTED

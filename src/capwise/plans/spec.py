@@ -103,9 +103,9 @@ def _build(data: object, folder: Path, depth: int) -> Check:
         raise CapwiseError(f"Checks are nested over the limit of {MAX_NESTING} deep.")
     if isinstance(data, str):
         data = _table_of(data)
-    if not isinstance(data, Mapping) or not isinstance(kind := data.get("kind"), str) or kind not in _KINDS:
+    if not isinstance(data, Mapping) or (kind := _known_kind(str(data.get("kind")))) is None:
         raise CapwiseError(f"A check is text, or a table whose `kind` is one of {', '.join(_KINDS)}.")
-    shape, table = _KINDS[kind], dict(data)
+    shape, table = _KINDS[kind], {**data, "kind": kind}
     keys = [field.name for field in dataclasses.fields(shape)]
     if unknown := set(table).difference(keys):
         raise CapwiseError(f"The {kind} check has no key `{min(unknown)}`; it has {', '.join(keys)}.")
@@ -114,7 +114,8 @@ def _build(data: object, folder: Path, depth: int) -> Check:
             raise CapwiseError(f"The {kind} check needs a list called `checks`.")
         return shape(tuple(_build(part, folder, depth + 1) for part in table["checks"]))
     if isinstance(table.get("schema"), str):
-        table["schema"] = _read_json(folder / table["schema"])
+        path = folder / table["schema"]
+        return check_from_data(table | {"schema": _read_schema(path)}, path)
     if isinstance(target := table.get("target"), str) and ".py:" in target and folder != Path():
         table["target"] = str(folder / target)
     if isinstance(table.get("options"), list):
@@ -124,7 +125,11 @@ def _build(data: object, folder: Path, depth: int) -> Check:
 
 def _kind_of(text: str) -> str | None:
     match = _FLAG.fullmatch(text)
-    kind = match[1].lower().replace("_", "-") if match else None
+    return _known_kind(match[1]) if match else None
+
+
+def _known_kind(name: str) -> str | None:
+    kind = name.strip().lower().replace("_", "-")
     return kind if kind in _KINDS else None
 
 
@@ -179,8 +184,11 @@ def _split(text: str) -> list[str]:
     return parts
 
 
-def _read_json(path: Path) -> Any:
+def _read_schema(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(read_text(path))
+        data = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise CapwiseError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(data, dict):
+        raise CapwiseError(f"{path} is not a JSON Schema, which is an object.")
+    return data

@@ -45,7 +45,7 @@ def heading(audit: Audit) -> RenderableType:
 def _verdict(audit: Audit) -> str:
     names, models = short_names(audit), audit.ceilings.sort_values("share_at_ceiling", ascending=False)
     if len(held := models["model"][models["cap_matters"]]):
-        return f"The cap holds back {some((names[model] for model in held), 2)}: {RERUN}."
+        return f"The cap may hold back {some((names[model] for model in held), 2)}: {RERUN}."
     if pooled(audit.recorded)["output_tokens"].isna().all():
         return "The log has no output tokens, so no other cap can be tried."
     kept = "correct answers" if audit.labelled else "replies"
@@ -76,6 +76,8 @@ def by_accuracy(audit: Audit) -> pd.DataFrame:
 def _kinds(audit: Audit) -> RenderableType:
     names = short_names(audit)
     kinds = ["correct", "wrong", "unparsed", "truncated"] if audit.labelled else ["truncated"]
+    models = by_accuracy(audit).head(_MOST_MODELS)
+    models["truncated"] = models["truncated"].mask(models["model"].isin(audit.truncation_unseen()))
     counts = ["failed"] if audit.models["failed"].any() else []
     rows = [
         (
@@ -84,7 +86,7 @@ def _kinds(audit: Audit) -> RenderableType:
             *(number(row[kind]) for kind in counts),
             "rerun" if row["cap_matters"] else number(row["sufficient_cap"]),
         )
-        for _, row in by_accuracy(audit).head(_MOST_MODELS).iterrows()
+        for _, row in models.iterrows()
     ]
     return table(["Model at its largest cap", *map(str.capitalize, kinds + counts), "Cap*"], rows)
 
@@ -101,7 +103,7 @@ def _leaders(audit: Audit) -> RenderableType:
         if last["accuracy"] == 0:
             verdict, margin = "no model gets any right", ""
         elif last["tie"]:
-            tied = some((names[model] for model in (last["leader"], *last["tied_with"])), 2)
+            tied = some(names[model] for model in (last["leader"], *last["tied_with"]))
             verdict, margin = f"tie: {tied}", f"{last['detectable_difference'] * 100:.1f}**"
         rows.append(
             (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)

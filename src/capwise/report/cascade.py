@@ -1,7 +1,7 @@
 """A cascade's replay in the terminal."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -57,15 +57,16 @@ def render_stages(result: ReplaySummary) -> RenderableType:
     flow = ("calls", "accepted", "escalated", "silent_failures", "false_rejections")
     kinds = list(result.outcomes["kind"])
     return Group(
-        table(
-            ("Stage", "Calls", "Accept", "Go on", "Silent\nfail", "False\nreject", "Spend"),
+        _known(
+            ("", "Stage", "Calls", "Accept", "Go on", "Silent\nfail", "False\nreject", "Spend"),
             [
-                (f"{row['stage']} {_arm(row)}", *(_number(row[name]) for name in flow), usd(row["spend_usd"]))
+                (row["stage"], _arm(row), *(_number(row[name]) for name in flow), usd(row["spend_usd"]))
                 for row in stages
             ],
+            labels=2,
         ),
         "",
-        table(
+        _known(
             ("Replies", *(kind.capitalize() for kind in kinds)),
             [
                 *((f"Stage {row['stage']}", *(_number(row[kind]) for kind in kinds)) for row in stages),
@@ -88,7 +89,7 @@ def render_domains(result: ReplaySummary) -> RenderableType:
         )
         for row in shown.to_dict("records")
     ]
-    domains = table(("Domain", "Questions", "Accuracy", "Go on", "Silent\nfail", "Cost per\nsuccess"), rows)
+    domains = _known(("Domain", "Questions", "Accuracy", "Go on", "Silent\nfail", "Cost per\nsuccess"), rows)
     if rest := len(result.domains) - len(shown):
         return Group(domains, text(f"and {rest} smaller domains: see --json", "dim"))
     return domains
@@ -140,6 +141,12 @@ def _method(result: Cascade) -> Iterator[str]:
     if result.estimated_calls:
         yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
     yield f"Prices: {some(result.prices['source'].unique(), 10)}."
+
+
+def _known(headers: Sequence[str], rows: Sequence[Sequence[object]], labels: int = 1) -> RenderableType:
+    """A table without the columns that the log cannot fill."""
+    kept = [at for at in range(len(headers)) if any(row[at] != "n/a" for row in rows)]
+    return table([headers[at] for at in kept], [[row[at] for at in kept] for row in rows], labels=labels)
 
 
 def _arm(row: Any) -> Arm:

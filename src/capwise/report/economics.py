@@ -72,6 +72,8 @@ def render_estimate(result: Estimate) -> RenderableType:
     change = (
         f"costs {percent(-result.saving)} more" if result.saving < 0 else f"saves {percent(result.saving)}"
     )
+    if not math.isfinite(result.saving):
+        change = "cannot beat a free model on cost"
     goal = f"To cost less and stay within {_points(result.max_drop)} of the second model"
     needed = (
         f"{goal}, the check must catch at least {percent(result.catch_rate_needed)} of wrong replies"

@@ -56,7 +56,7 @@ class Economics:
     monthly_saving_usd_high: float
     holds_first_reply: bool  # for some questions; the two rates here then count from the second stage
     escalation_rate: float
-    # Above this the baseline is cheaper. Under 0: it always is. Over 1: it never is. NaN: nothing escalates.
+    # Above this the baseline is cheaper. Under 0: it always is. Over 1: it never is. NaN: nothing can.
     break_even_escalation_rate: float
     break_even_escalation_rate_low: float
     break_even_escalation_rate_high: float
@@ -114,7 +114,7 @@ def economics(
     charged, runs = with_check_costs(replay, assumptions), checked(replay).sum(axis=0)
     cost_usd, base_score = charged.cost_usd, np.where(grid.finished(baseline), base.score, 0.0)
     base_cost = means(base.cost_usd)
-    certain_usd, escalated, per_escalation_usd = _escalations(grid, charged, means)
+    escalated, break_even = _break_even(grid, charged, base_cost, means)
 
     runs_per_question = float(means(runs)[0])
     check_usd = assumptions.check_cost_usd * runs_per_question
@@ -134,7 +134,7 @@ def economics(
         **monthly("monthly_saving_usd", base.cost_usd - cost_usd),
         holds_first_reply=bool(_held(replay).any()),
         escalation_rate=float(escalated[0]),
-        **interval("break_even_escalation_rate", ratio(base_cost - certain_usd, per_escalation_usd)),
+        **interval("break_even_escalation_rate", break_even),
         checks_per_question=runs_per_question,
         monthly_check_spend_usd=volume * check_usd,
         break_even_check_cost_usd=float(ratio(base_cost[0] - means(replay.cost_usd)[0], runs_per_question)),
@@ -151,15 +151,27 @@ def _held(replay: Replay) -> Bools:
     return held
 
 
-def _escalations(grid: Grid, replay: Replay, means: Callable[[Any], Floats]) -> tuple[Floats, Floats, Floats]:
-    """The cost that every question incurs, the share that go on, and what each of those adds."""
+def _break_even(
+    grid: Grid, replay: Replay, base_usd: Floats, means: Callable[[Any], Floats]
+) -> tuple[Floats, Floats]:
+    """The share that go past the stages every question gets, and the share at which the baseline is matched.
+
+    Fewer escalations save what the present ones cost. More cost what the next stage would on the others.
+    """
     position, certain = np.arange(len(replay.called))[:, None], 1 + _held(replay)
-    certain_usd = means((replay.stage_cost_usd * (position < certain)).sum(axis=0))
-    escalated = means((replay.called & (position == certain)).any(axis=0))
-    if escalated[0]:
-        return certain_usd, escalated, ratio(means(replay.cost_usd) - certain_usd, escalated)
-    unreached = replay.gather(lambda stage: grid.cells(stage.arm).cost_usd) * (position == certain)
-    return certain_usd, escalated, means(unreached.sum(axis=0))
+    following = replay.gather(lambda stage: True, False) & (position == certain)
+    went = (following & replay.called).any(axis=0)
+    stayed = following.any(axis=0) & ~went
+    next_usd = (replay.gather(lambda stage: grid.cells(stage.arm).cost_usd) * following).sum(axis=0)
+    escalated, added_usd = means(went), means((replay.stage_cost_usd * (position >= certain)).sum(axis=0))
+    knock_on = np.nan_to_num(ratio(added_usd, means(next_usd * went)), nan=1.0)  # later stages and checks
+    fewer_usd, more_usd = (
+        ratio(added_usd, escalated),
+        knock_on * ratio(means(next_usd * stayed), means(stayed)),
+    )
+    saving_usd = base_usd - means(replay.cost_usd)
+    each_usd = np.where(np.isnan(fewer_usd) | ((saving_usd > 0) & ~np.isnan(more_usd)), more_usd, fewer_usd)
+    return escalated, escalated + ratio(saving_usd, each_usd)
 
 
 def _judged(sweep: pd.DataFrame, base_accuracy: float, base_cost_usd: float, max_drop: float) -> pd.DataFrame:
