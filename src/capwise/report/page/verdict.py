@@ -45,7 +45,8 @@ def _saving(standing: Standing) -> str:
     if not math.isfinite(standing.saving):
         return f"The baseline, {standing.baseline}, is free, so there is nothing to save."
     size = abs(standing.saving)
-    change = f"{percent(size, 1 if size < 0.01 or 0.99 < size < 1 else 0)} {'more' if standing.saving < 0 else 'less'}"
+    digits = 1 if size < 0.01 or 0.99 < size < 1 else 0  # never rounded to nothing, or to all
+    change = f"{percent(size, digits)} {'more' if standing.saving < 0 else 'less'}"
     doubt = ", which is within noise" if standing.saving_low < 0 < standing.saving_high else ""
     return f"It costs {change} than the baseline, {standing.baseline}{doubt}."
 
