@@ -115,6 +115,7 @@ TOP = "question,model,correct\n"
         ("a.csv", TOP + "a, b,m,1", "row 2 has 4 cells under a header of 3"),
         ("a.csv", TOP + 'a,m,1\n"b,m,1\nc,m,1', "row 3 has a quote that is not closed"),
         ("a.csv", "question,model,max_tokens\na,m,0", "'max_tokens': '0' must be a number from 1 up"),
+        ("a.csv", "question;model;reference\na;m;3,142", "'3,142' could be thousands or a decimal"),
         ("a.csv", TOP.strip() + ",c" * 10_000, "limit of 10,000 columns"),
         ("a.jsonl", '{"question": "a", "model": "m"}\n\n{"quest', "line 3 is not valid JSON"),
         ("a.jsonl", '{"question": "a", "model": "m"}\n7', "line 2 is not a JSON object"),

@@ -27,12 +27,16 @@ class Grade:
 
 
 _PERCENT_OR_DEGREES = re.compile(r"(?:%|\u00b0|\^\{?\\circ\}?)$")
+# "2,5" and "0,125", but not "2,500", which is thousands.
+_DECIMAL_COMMA = re.compile(
+    r"(?![-\u2212]?[1-9]\d{0,2},\d{3}$)[-\u2212]?(?:\d+|\d{1,3}(?:[. \u00a0\u202f]\d{3})+),\d+"
+)
 
 
 def auto(response: str, reference: str) -> Grade:
     """`number` for a reference that is a number, `choice` for a letter, and otherwise `exact`."""
     expected = canonical(expected_answer(reference))
-    if parse_number(_PERCENT_OR_DEGREES.sub("", expected)) is not None:
+    if parse_number(_PERCENT_OR_DEGREES.sub("", expected)) is not None or _with_point(reference):
         return number(response, reference)
     if len(expected) == 1 and expected in string.ascii_lowercase:
         return choice(response, reference)
@@ -40,7 +44,12 @@ def auto(response: str, reference: str) -> Grade:
 
 
 def number(response: str, reference: str) -> Grade:
-    """Equal, or within a billionth if not whole. A reference of several numbers needs them all."""
+    """Equal, or within a billionth if not whole. A reference of several numbers needs them all.
+
+    A reference such as "2,5" is a spreadsheet's decimal comma or a list, so both 2.5 and "2, 5" meet it.
+    """
+    if (decimal := _with_point(reference)) and (grade := number(response, decimal)).score:
+        return grade
     expected = find_numbers(expected_answer(reference))
     if not expected:
         return Grade(None, note="the reference is not a number")
@@ -58,6 +67,11 @@ def number(response: str, reference: str) -> Grade:
     if value.denominator == target.denominator == 1:
         return Grade(float(value == target), str(value))
     return Grade(float(math.isclose(value, target)), f"{float(value):.15g}")
+
+
+def _with_point(reference: str) -> str | None:
+    written = _DECIMAL_COMMA.fullmatch(reference.strip())
+    return re.sub(r"[.\s]", "", written[0]).replace(",", ".") if written else None
 
 
 def choice(response: str, reference: str) -> Grade:

@@ -69,6 +69,7 @@ def read_questions(source: str | Path | pd.DataFrame, sample: int | None = None)
         }
     )
     if found["reference"] in sheet:
+        cells.require_plain_references(sheet, found["reference"])
         table["reference"] = cells.labels(sheet, found["reference"]).astype("str")
     others = [name for name in sheet.columns if name not in found.values()]
     if clashing := [name for name in others if name in _WRITTEN]:

@@ -51,6 +51,13 @@ def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Seri
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(distinct.to_pandas())), index=sheet.index)
 
 
+def require_plain_references(sheet: pd.DataFrame, name: str) -> None:
+    """Graders read "3,142" as thousands. Between semicolons it is as likely to be a decimal."""
+    if name in sheet and sheet.attrs.get("delimiter") == ";":
+        doubtful = texts(sheet, name).str.strip().str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
+        _refuse(sheet, name, doubtful, "could be thousands or a decimal: write it without the comma")
+
+
 def numbers(sheet: pd.DataFrame, name: str, *, whole: bool = False, low: float = 0.0) -> pd.Series:
     """Floats from `low` up, NaN where missing. Reads "$0.15", "0,15" and, if `whole`, "4,096"."""
     values = _floats(sheet, name, "a whole number" if whole else "a number", whole=whole)
