@@ -205,7 +205,7 @@ def test_reading_in_batches_changes_nothing(tmp_path, monkeypatch, categorical):
     blank = pd.DataFrame([{}], columns=frame.columns).astype({"question": "str"})
     stored = pd.concat([frame[:50], blank, frame[50:]]).infer_objects()
     stored.astype({"question": "category", "response": "category"} if categorical else {}).to_parquet(
-        tmp_path / "a.parquet"
+        tmp_path / "a.parquet", row_group_size=25
     )
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 7)
     monkeypatch.setattr(parquet, "_ROUND_BYTES", 100)
@@ -219,6 +219,8 @@ def test_reading_in_batches_changes_nothing(tmp_path, monkeypatch, categorical):
     part = log.take(chosen)
     assert part.models == ("large", "medium")
     assert part.column("response").equals(whole.column("response")[chosen].reset_index(drop=True))
+    few = np.isin(np.arange(120), [23, 110])  # whole batches and row groups lie between them
+    assert log.take(few).column("response").tolist() == whole.column("response")[few].tolist()
 
 
 def test_the_callers_frame_is_left_alone():

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from capwise.errors import CapwiseError
 from capwise.files import plain, replacing
@@ -17,6 +18,7 @@ from capwise.files import plain, replacing
 TABLE_VERSION = 1
 _VERSION_KEY = b"capwise.table_version"
 _BATCH_ROWS = 2**15
+_BATCH_BYTES = 16 * 2**20
 _ROUND_BYTES = 128 * 2**20
 # Without these, one missing value would turn a column of whole numbers, such as ids, into floats.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -47,10 +49,24 @@ def read_column(file: pq.ParquetFile, name: str, *, compact: bool) -> pd.Series:
     return _series(file.read([name]).column(0))
 
 
-def read_batches(path: Path, name: str) -> Iterator[pd.Series]:
+def read_batches(path: Path, name: str, positions: NDArray[np.int64]) -> Iterator[pd.Series]:
+    """A column's cells at some rising positions, a few megabytes at a time."""
     with open_parquet(path) as file:
-        for batch in file.iter_batches(_BATCH_ROWS, columns=[name]):
-            yield _series(batch.column(0))
+        end = 0
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            start, end = end, end + group.num_rows
+            wanted = positions[slice(*np.searchsorted(positions, [start, end]))] - start
+            if not len(wanted):
+                continue
+            size = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1, _BATCH_ROWS)
+            for batch in file.iter_batches(size, [number], [name], use_threads=False):
+                inside = np.searchsorted(wanted, len(batch))
+                if inside:
+                    yield _series((batch if inside == len(batch) else batch.take(wanted[:inside])).column(0))
+                wanted = wanted[inside:] - len(batch)
+                if not len(wanted):
+                    break
 
 
 def _series(column: pa.Array | pa.ChunkedArray) -> pd.Series:

@@ -49,11 +49,9 @@ class Part:
         elif self.path is None or _stamp(self.path) != self.stamp:
             raise CapwiseError(f"{self.path} changed while it was in use: run the command again.")
         else:
-            positions, start = self.rest.index.to_numpy()[rows] - 1, 0
-            for batch in read_batches(self.path, self.rest.attrs["headers"][name]):
-                low, high = np.searchsorted(positions, [start, start + len(batch)])
-                yield _other(batch.iloc[positions[low:high] - start].to_frame(name), name)
-                start += len(batch)
+            positions = self.rest.index.to_numpy()[rows] - 1
+            for batch in read_batches(self.path, self.rest.attrs["headers"][name], positions):
+                yield _other(batch.to_frame(name), name)
 
 
 def _other(sheet: pd.DataFrame, name: str) -> pd.Series:
@@ -65,6 +63,7 @@ def split_sheet(sheet: pd.DataFrame, path: Path | None) -> tuple[pd.DataFrame, P
     blank = sheet["model"].isna()
     if blank.any():
         sheet = sheet[~(blank & sheet.isna().all(axis="columns"))]
+    cells.require_plain_references(sheet, "reference")
     columns: dict[str, pd.Series] = {}
     for name in CORE:
         if name in sheet and (name in ("question", "model") or sheet[name].notna().any()):
