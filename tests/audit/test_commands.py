@@ -188,6 +188,11 @@ def test_subjects_that_cancel_read_as_no_effect(cli, saved):
     assert "6 up, 6 down, 2 flat; mean +0.29; sign test p 1: no detectable effect." in result.out
 
 
+def test_a_tie_whose_interval_leaves_out_zero_is_explained(cli, saved):
+    log = saved(table(run("a", "S" * 27), run("b", "R" * 5 + "S" * 22)))
+    assert "the exact test decides" in cli("compare", log, "--baseline", "a", "--candidate", "b").out
+
+
 def test_split_writes_both_sides(cli, saved, tmp_path):
     arguments = ["split", saved(planted(60)), "--out", tmp_path / "split", "--holdout", "25%", "--balance"]
     assert "25.0%" in cli(*arguments).out

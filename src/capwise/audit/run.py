@@ -73,7 +73,7 @@ def audit_log(
     audit = Audit(
         questions=grid.questions(),
         labelled=log.labelled,
-        tokens_estimated=bool(log.table["tokens_estimated"].any()),
+        tokens_estimated=bool((log.table["tokens_estimated"] & ~log.table["failed"]).any()),
         models=recorded_kinds(log),
         recorded=recorded,
         curves=with_savings(curves, recorded),

@@ -59,6 +59,8 @@ def _verdict(change: Change) -> Iterator[str]:
         yield f"The candidate is {change.verdict}: {_movement(change)}."
         return
     yield f"A tie, no detectable effect: {_movement(change)}."
+    if change.change_low > 0 or change.change_high < 0:
+        yield "The interval is approximate; with so few changes, the exact test decides."
     yield f"This sample could detect a difference of {change.detectable_difference * 100:.1f} points."
 
 
