@@ -10,6 +10,8 @@ from capwise.outcomes.wording import count, some
 
 # From this share of replies at a ceiling, a model's score says more about the cap than about the model.
 _MEASURES_THE_CAP = 0.05
+# An estimate of a cut reply's tokens can be this far under the cap.
+_NEAR_THE_CAP = 0.75
 
 
 def cautions(table: pd.DataFrame, ceilings: Sequence[Ceiling]) -> list[str]:
@@ -70,6 +72,13 @@ def _rows(table: pd.DataFrame) -> Iterator[str]:
         "More output tokens than the cap in {}: the server may ignore max_tokens.": (
             exact & (tokens > table["max_tokens"])
         ),
+        "Estimated tokens come near the cap in {}: those replies may be cut, but count as finished.": (
+            called
+            & table["tokens_estimated"]
+            & reason.isna()
+            & ~table["truncated"]
+            & (tokens >= _NEAR_THE_CAP * table["max_tokens"])
+        ),
         "The server cut the reply well under the requested cap in {}.": table["cap"] < table["max_tokens"],
         "A truncated reply is labelled correct in {}: it is not counted as a success.": (
             table["truncated"] & (table["correct"] > 0)
@@ -79,7 +88,7 @@ def _rows(table: pd.DataFrame) -> Iterator[str]:
         "No output tokens and no reply text in {}: length and cost are unknown there.": (
             called & tokens.isna() & bool(tokens.notna().any())
         ),
-        "Tokens are estimated in {}, and so are the costs and derived caps.": table["tokens_estimated"],
+        "Tokens are estimated in {}, and so are the costs and derived caps.": called & ~exact,
     }
     if "reasoning_tokens" in table:
         checks["More reasoning tokens than output tokens in {}: costs there may be too low."] = (
