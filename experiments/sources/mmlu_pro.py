@@ -32,7 +32,11 @@ def outcomes(checkout: Path, model: str) -> pd.DataFrame:
             "question_id": f"mmlu_pro-{record['question_id']:05}",
             "domain": record["category"],
             "question": "\n".join(
-                [record["question"], "Options:", *map("{}. {}".format, ascii_uppercase, record["options"])]
+                [
+                    record["question"].strip(),
+                    "Options:",
+                    *map("{}. {}".format, ascii_uppercase, record["options"]),
+                ]
             ),
             "reference": record["answer"],
             "model": model,

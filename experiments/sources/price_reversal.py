@@ -27,7 +27,7 @@ def outcomes(checkout: Path, domain: str, model: str) -> pd.DataFrame:
         {
             "question_id": f"{domain}-{record['index']:04}",
             "domain": domain,
-            "question": record["origin_query"],
+            "question": record["origin_query"].strip(),
             "reference": str(record["ground_truth"]),
             "model": model,
             "response": record["raw_output"],
@@ -47,6 +47,8 @@ def outcomes(checkout: Path, domain: str, model: str) -> pd.DataFrame:
 def main() -> None:
     checkout, out = folders(__doc__)
     rows = pd.concat([outcomes(checkout, d, model) for d in SPLITS for model in MODELS], ignore_index=True)
+    # Some files number the questions otherwise, so they are joined on the text and take the first file's ids.
+    rows["question_id"] = rows.groupby("question")["question_id"].transform("first")
     rates = {
         entry["model_name"]: (entry["input_price_per_MTok"], entry["output_price_per_MTok"])
         for entry in json.loads((checkout / "constant" / "model_info.json").read_bytes())["models"]

@@ -23,11 +23,11 @@ def folders(description: str | None) -> tuple[Path, Path]:
 
 
 def comparable(rows: pd.DataFrame) -> pd.DataFrame:
-    """The questions that every model was asked in one form. Of those with equal text, the first."""
+    """The questions that every model was asked in one form. Of those with equal text, the last."""
     forms = rows.groupby("question_id")[["model", "question", "reference"]].transform("nunique")
     everyone = forms["model"] == rows["model"].nunique()
     rows = rows[everyone & (forms["question"] == 1) & (forms["reference"] == 1)]
-    return rows[rows["question_id"] == rows.groupby("question")["question_id"].transform("min")]
+    return rows[rows["question_id"] == rows.groupby("question")["question_id"].transform("max")]
 
 
 def with_estimated_tokens(rows: pd.DataFrame) -> pd.DataFrame:
