@@ -24,7 +24,12 @@ from experiments import peers
 from experiments.common import SETS, cache, cell, embeddings, load, print_table
 from experiments.generated import generate
 
-GENERATED = {"families": (4000, 100, 6), "small": (300, 10, 4)}  # questions, task families, models
+# Questions, task families, models, and whether each family has a template of its own.
+GENERATED = {
+    "templates": (4000, 100, 6, True),
+    "phrases": (4000, 100, 6, False),
+    "small": (300, 10, 4, False),
+}
 OURS = {
     "capwise, router only (`--max-stages 1`)": Family.ROUTER,
     "capwise, one cascade of rule checks": Family.CASCADE,

@@ -11,26 +11,26 @@ import pandas as pd
 from scipy.special import expit
 
 _SUBJECTS = (
-    "tenancy law: lease deposit landlord eviction notice rent clause",
-    "baking: dough yeast oven crust proofing flour starter",
-    "astronomy: orbit comet eclipse telescope nebula planet parallax",
-    "databases: index query transaction schema join replica deadlock",
-    "gardening: compost seedling pruning mulch aphids trellis frost",
-    "banking: loan interest mortgage overdraft collateral savings fee",
-    "chess: gambit endgame bishop castling rook stalemate fork",
-    "medicine: dosage symptom fever vaccine allergy infection pulse",
-    "shipping: container customs freight pallet harbour tariff manifest",
-    "music: chord tempo melody cadence octave rhythm harmony",
-    "chemistry: solvent catalyst isotope titration molecule acid buffer",
-    "football: offside penalty striker tackle referee formation corner",
-    "grammar: clause adverb tense pronoun plural comma participle",
-    "geology: basalt erosion fault sediment magma glacier quartz",
-    "cars: clutch brake engine tyre gearbox coolant battery",
-    "history: treaty dynasty empire revolt siege charter colony",
-    "networks: router packet latency firewall subnet socket bandwidth",
-    "taxes: deduction invoice audit allowance payroll refund levy",
-    "travel: visa luggage layover hostel itinerary ferry passport",
-    "statistics: variance median sample outlier regression prior bias",
+    "lease deposit landlord eviction notice rent clause",
+    "dough yeast oven crust proofing flour starter",
+    "orbit comet eclipse telescope nebula planet parallax",
+    "index query transaction schema join replica deadlock",
+    "compost seedling pruning mulch aphids trellis frost",
+    "loan interest mortgage overdraft collateral savings fee",
+    "gambit endgame bishop castling rook stalemate fork",
+    "dosage symptom fever vaccine allergy infection pulse",
+    "container customs freight pallet harbour tariff manifest",
+    "chord tempo melody cadence octave rhythm harmony",
+    "solvent catalyst isotope titration molecule acid buffer",
+    "offside penalty striker tackle referee formation corner",
+    "clause adverb tense pronoun plural comma participle",
+    "basalt erosion fault sediment magma glacier quartz",
+    "clutch brake engine tyre gearbox coolant battery",
+    "treaty dynasty empire revolt siege charter colony",
+    "router packet latency firewall subnet socket bandwidth",
+    "deduction invoice audit allowance payroll refund levy",
+    "visa luggage layover hostel itinerary ferry passport",
+    "variance median sample outlier regression prior bias",
 )
 _TASKS = (
     ("Explain how {} relates to {}", "Describe the link between {} and {}", "Why does {} affect {}"),
@@ -43,15 +43,27 @@ _ASIDES = ("", "Be precise.", "This is for a colleague.", "I need it today.", "T
 _CAP = 2048
 
 
-def generate(questions: int, families: int, models: int, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A log, and its prices."""
+def generate(
+    questions: int, families: int, models: int, templates: bool, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A log, and its prices.
+
+    With `templates`, each family has an instruction of its own, followed by a passage on any subject.
+    Without, a question is one short line, and each of its phrases also occurs in other families.
+    """
     random = np.random.default_rng(seed)
     kinds = random.permutation(list(itertools.product(range(len(_SUBJECTS)), range(len(_TASKS)))))[:families]
     family = np.arange(questions) % families
+    terms = [subject.split() for subject in _SUBJECTS]
+
+    def line(subject: int, task: int) -> str:
+        return random.choice(_TASKS[task]).format(*random.choice(terms[subject], 2, replace=False))
+
+    instructions = [f"{line(*kind)}. {line(*kind)}." for kind in kinds]
     texts = []
-    for subject, task in kinds[family]:
-        words = _SUBJECTS[subject].split(": ")[1].split()
-        asked = random.choice(_TASKS[task]).format(*random.choice(words, 2, replace=False))
+    for one in family:
+        passage = " ".join(random.choice(np.concatenate(terms), random.integers(5, 25)))
+        asked = f"{instructions[one]} Input: {passage}" if templates else line(*kinds[one])
         texts.append(f"{asked}, case {random.integers(10, 9999)}? {random.choice(_ASIDES)}".strip())
     difficulty = (random.normal(0, 1, families)[family] + random.normal(0, 1, questions))[:, None]
     skill = np.linspace(-0.5, 1.5, models) + random.normal(0, 1, (families, models))[family] - difficulty

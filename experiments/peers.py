@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import NearestNeighbors
 
 from capwise.outcomes.grid import Floats, Ints
 from capwise.routing.billing import Billing
@@ -27,6 +29,7 @@ NEIGHBOURS = (5, 10, 25, 50, 100, 200, 400, 800)
 CLUSTERS, NEAREST_CLUSTERS = (2, 4, 8, 16, 32, 64, 128), (1, 4)
 ALPHAS = (0.3, 1, 3, 10, 30, 100)
 REJECTED_SHARES = (0, 0.05, 0.1, 0.2, 0.35, 0.55, 0.75)
+SCORER_DIMENSIONS = 64
 SUFFIXES = 20  # the best two-stage cascades, before each of which every first stage is tried
 
 
@@ -42,7 +45,8 @@ def neighbours(examples: Examples, split: Split, test: Ints, rates: Floats) -> C
     """RouterBench and CARROT: each arm's mean success and length over the k nearest questions."""
 
     def regress(known: Floats, targets: Floats, new: Floats) -> Iterator[Floats]:
-        order = np.argsort(-new @ known.T, axis=1)
+        search = NearestNeighbors(n_neighbors=min(NEIGHBOURS[-1], len(known)), algorithm="brute")
+        order = search.fit(known).kneighbors(new, return_distance=False)
         for k in NEIGHBOURS:
             nearest = order[:, :k]
             rows = np.arange(len(new) + 1) * nearest.shape[1]
@@ -80,7 +84,12 @@ def scorer_cascade(examples: Examples, split: Split, test: Ints, rates: Floats) 
 
     The scorer is a ridge on the question's embedding and the reply's TF-IDF; the paper tunes DistilBERT.
     """
-    scores = np.column_stack([_scorer(examples, split, top) for top in examples.layout.top])
+    asked = (
+        PCA(SCORER_DIMENSIONS, random_state=0)
+        .fit(examples.embeddings[split.train])
+        .transform(examples.embeddings)
+    )
+    scores = np.column_stack([_scorer(examples, split, asked, top) for top in examples.layout.top])
     thresholds = np.quantile(scores[split.train], REJECTED_SHARES, axis=0) - 1e-9
     model, arms = examples.layout.model, len(examples.arms)
     # [trials, steps]: a step is an arm and a threshold.
@@ -151,14 +160,12 @@ def _tuned(regress: Regressor, examples: Examples, split: Split, test: Ints, rat
     return list(curves(split.train, test, rates))[utility.argmax()]
 
 
-def _scorer(examples: Examples, split: Split, top: int) -> Floats:
+def _scorer(examples: Examples, split: Split, asked: Floats, top: int) -> Floats:
     """Each trial's score by a ridge that never saw it. The penalty is chosen on the first inner fold."""
     replies = examples.recorded.replies(examples.arms[top], np.arange(len(examples)))
-    texts = np.array(
-        [f"reply {(reply.text or '')[-1000:]} {reply.answer or ''}" for reply in replies], object
-    )
+    texts = np.array([f"reply {(reply.text or '')[-500:]} {reply.answer or ''}" for reply in replies], object)
     words = TfidfVectorizer(min_df=3, sublinear_tf=True, token_pattern=r"\w+", dtype=np.float32)
-    features = words.fit(texts[split.train]).transform(texts), examples.embeddings
+    features = words.fit(texts[split.train]).transform(texts), asked
     points, target = sparse.hstack(features, format="csr"), examples.score[:, top]
 
     def predict(fold: int, alpha: float) -> Floats:

@@ -128,7 +128,7 @@ def test_replaying_the_training_log_is_called_flattering(cli, folder):
 
 
 def test_a_policys_python_check_runs_only_when_allowed(cli, inputs, tmp_path):
-    (tmp_path / "rule.py").write_text("def seven(question, reply):\n    return reply.answer == '7'\n")
+    (tmp_path / "rule.py").write_text("def seven(question, reply, earlier):\n    return reply.answer == '7'\n")
     check = f"python:{tmp_path / 'rule.py'}:seven"
     assert cli("fit", *inputs, "--checks", check, "--out", tmp_path / "policy").code == 0
     assert "--allow-python" in cli("replay", tmp_path / "policy", inputs[0]).err

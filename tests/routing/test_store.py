@@ -26,8 +26,9 @@ def test_a_saved_policy_decides_as_the_fitted_one(router, tmp_path):
 
 
 def test_a_version_1_policy_still_makes_the_calls_that_it_made_when_saved():
-    """Also run without oneDAL, which was installed when these calls were recorded. Never record them again."""
+    """Also run without oneDAL, which was installed when the calls were recorded. Never record them again."""
     policy = Policy.load(FROZEN / "policy")
+    assert json.loads((FROZEN / "policy" / "policy.json").read_text())["digest"].startswith(policy.id)
     assert "learned" in policy.describe()
     assert len(policy.plans) > 2
     trace = replay_policy(policy, FROZEN / "log.csv").trace

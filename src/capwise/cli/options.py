@@ -22,7 +22,10 @@ def given(**flags: Any) -> dict[str, Any]:
 
 def _share(written: str | float) -> float:
     text = str(written).strip()
-    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise typer.BadParameter(f"{written!r} is not a share: write 0.05 or 5%.") from None
 
 
 Logs = Annotated[

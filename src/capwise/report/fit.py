@@ -32,7 +32,8 @@ def render_fit(fit: Fit, folder: Path) -> RenderableType:
 def render_case(fit: Fit) -> RenderableType:
     """Why this policy, and what it gains."""
     if len(fit.plans) == 1 and fit.plans["plan"].iloc[0] == fit.standing.baseline:
-        return text(f"{fit.reason} It is the baseline itself.")
+        others = "" if not fit.standing.saving else " Some folds chose other arms, which the figures include."
+        return text(f"{fit.reason} It is the baseline itself, so it saves nothing.{others}")
     return text(f"{fit.reason} {_against(fit.standing)}")
 
 

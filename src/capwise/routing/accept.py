@@ -195,5 +195,8 @@ def _fit_heads(features: Floats, chances: Sequence[Floats], amount: Floats | Non
         gram, cross = moments(centred, _centred(amount, sees)[0], sees[-1:])
         heads.append(np.tile(ridge(gram, cross, np.full(len(centre), _ALPHA))[:, :, 0], (len(sees), 1)))
     weights = np.stack(heads, axis=1)
+    # One base rate for all versions. Where there is little signal, differences in it would decide which
+    # side of a threshold a reply falls on, and the saved rule would not escalate as its versions did.
+    weights[:, :, 0] = weights[-1, :, 0]
     weights[:, :, 0] -= weights @ centre
     return weights

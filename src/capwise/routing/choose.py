@@ -126,12 +126,14 @@ class _Chooser:
                 for v in (self.menu.score, self.menu.cost_usd)
             )
             gain, saved = top.accuracy - option.accuracy, option.cost_usd - top.cost_usd
+            # Once a policy needs a fitted model at all, another kind of model is a smaller step.
+            noise = _NOISE / 2 if option.family.reads_question else _NOISE
             if self.objective.budget_usd_per_1000 is not None:
-                within_noise = gain <= _NOISE * self._error(score)
+                within_noise = gain <= noise * self._error(score)
             else:
                 # A saving is worth the accuracy that the same money buys at the margin.
                 error = self._error(score - top.rate * cost)
-                within_noise = saved * top.rate <= _NOISE * error and saved <= 0.1 * option.cost_usd
+                within_noise = max(saved * top.rate, gain) <= noise * error and saved <= 0.1 * option.cost_usd
                 if option.family is Family.FIXED_ARM:
                     within_noise |= not any(self._clears(one, option) for one in options[1:])
             if within_noise:

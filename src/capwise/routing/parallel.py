@@ -34,8 +34,12 @@ def workers(scheduler: str | None) -> Iterator[None]:
         except (OSError, ValueError) as error:
             raise CapwiseError(f"Cannot reach the Dask scheduler at {scheduler}: {error}") from error
         with client, joblib.parallel_config(backend="dask", n_jobs=-1):
-            client.run(threadpool_limits, 1)
+            client.run(_use_one_thread)
             yield
+
+
+def _use_one_thread() -> None:
+    threadpool_limits(1)
 
 
 def run_all(

@@ -118,6 +118,7 @@ def digest(manifest: Manifest, parts: Parts) -> str:
 
 
 def _digest(content: object, pieces: _Pieces) -> str:
+    content = json.loads(json.dumps(content), parse_int=float)  # 1 and 1.0 are one budget
     total = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name, piece in sorted(pieces.items()):
         total.update(name.encode())

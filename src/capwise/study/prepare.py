@@ -206,8 +206,9 @@ def _notes(grid: Grid, arms: Sequence[Arm], sampled: bool) -> tuple[str, ...]:
     table = grid.log.table
     if table["output_tokens"].isna().all():
         notes.append("The log has no output tokens, so costs leave out the replies.")
-    if table["tokens_estimated"].any():
-        notes.append("Token counts, and so costs, are estimated.")
+    if (estimated := table["tokens_estimated"].to_numpy(bool)[grid.stack(arms, "row")]).any():
+        some_of = "" if estimated.all() else f" in {max(estimated.mean(), 0.01):.0%} of outcomes"
+        notes.append(f"Token counts, and so costs, are estimated{some_of}.")
     notes.append(f"Prices: {some(dict.fromkeys(price.source for price in (grid.prices or {}).values()))}.")
     if grid.weights is not None:
         notes.append("Domains are weighted to the given traffic mix.")

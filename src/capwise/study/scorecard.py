@@ -8,7 +8,7 @@ import numpy as np
 from capwise.outcomes.grid import Floats, Ints
 from capwise.routing.candidates import Family
 from capwise.routing.menu import chosen
-from capwise.scoring.frontier import hull
+from capwise.scoring.frontier import Frontier, hull
 from capwise.scoring.intervals import Bootstrap, interval, ratio
 from capwise.scoring.two_models import apgr, cpt, gap_curve
 from capwise.scoring.yardstick import Curve, Yardstick
@@ -91,10 +91,7 @@ class Scorecard:
         base_score = (base.score * self._job.grid.finished(self._job.baseline))[self._trials]
         arm_score = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].score)
         arm_cost = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].cost_usd)
-        trained = [
-            np.interp(spend, np.r_[0, np.sort(costs)], np.r_[0, scores[costs.argsort()]])
-            for spend, costs, scores in zip(cost, arm_cost, arm_score, strict=True)
-        ]
+        trained = Frontier(arm_cost, arm_score).accuracy_at(cost[:, None])[:, 0]
         yield {
             "questions": self._job.grid.questions(self._trials),
             **interval("accuracy", score),
@@ -102,7 +99,7 @@ class Scorecard:
             **interval("saving", 1 - ratio(cost, self._means(base.cost_usd[self._trials]))),
             **interval("accuracy_difference", score - self._means(base_score)),
             **interval("frontier_gain", score - self._yardstick.fixed.accuracy_at(cost[:, None])[:, 0]),
-            **interval("trained_arm_gain", score - np.array(trained)),
+            **interval("trained_arm_gain", score - trained),
             "unfamiliar_rate": float(self._over_seeds(lambda run: ~run.familiar)[0]),
         }
 

@@ -1,0 +1,92 @@
+"""Fitting, routing and start-up, each as a ratio to something else measured in the same run.
+
+Usage: python -m experiments.speed
+Needs the `embed` extra and the zeroeval log. Exits 1 if a target is missed.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from capwise import Policy
+from capwise.routing.embeddings import embed
+from experiments.common import DATA, OUT, embeddings, load, print_table
+
+CAPWISE = Path(sys.executable).with_name("capwise")
+
+
+def run(*command: object) -> tuple[float, float]:
+    """Seconds, and peak GiB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def fit(name: str, *flags: object) -> tuple[float, float]:
+    log = DATA / "zeroeval"
+    return run(
+        CAPWISE, "fit", log / "outcomes.parquet", "--prices", log / "prices.csv", "--out", OUT / name, *flags
+    )
+
+
+def medians(*calls: Callable[[], object], rounds: int, burst: int = 1) -> list[float]:
+    """Seconds a call. The calls take turns, so that a busy machine slows them alike."""
+    times = np.zeros((rounds, len(calls), burst))
+    for at in np.ndindex(times.shape):
+        start = time.perf_counter()
+        calls[at[1]]()
+        times[at] = time.perf_counter() - start
+    return np.median(times, axis=(0, 2)).tolist()
+
+
+def routing() -> list[float]:
+    """One 500-character question: capwise, capwise without oneDAL, and MiniLM with 50 neighbours."""
+    examples = load("zeroeval", max_stages=1).examples
+    known = embeddings(examples.questions.texts)
+    question = next(text for text in examples.questions.texts if len(text) >= 500)[:500]
+    policy, plain = Policy.load(OUT / "default"), Policy.load(OUT / "default")
+    with patch.dict(sys.modules, {"daal4py.mb": None}):
+        plain.route(question)  # a policy looks for oneDAL once, at its first question
+
+    def neighbours() -> object:
+        nearest = np.argpartition(-known @ embed([question])[0], 50)[:50]
+        return (examples.score[nearest] - 100 * examples.cost_usd[nearest]).mean(axis=0).argmax()
+
+    return medians(
+        lambda: policy.route(question), lambda: plain.route(question), neighbours, rounds=20, burst=20
+    )
+
+
+def main() -> None:
+    embed(["So that the download is not timed."])
+    (paper, _), (router, _) = fit("paper", "--method", "paper"), fit("router", "--max-stages", 1)
+    default, memory = fit("default")
+    route, without, minilm = routing()
+    xgboost = sys.executable, "-c", "import xgboost"
+    shown, imported = medians(lambda: run(CAPWISE, "--help"), lambda: run(*xgboost), rounds=5)
+    rows = [
+        ("`fit` / `fit --method paper`", default, paper, 0.5),
+        ("`fit --max-stages 1` / `fit --method paper`", router, paper, 0.5),
+        ("Peak GiB of `fit` / 2", memory, 2, 1),
+        ("`Policy.route` / MiniLM with neighbours", route, minilm, 0.1),
+        ("`Policy.route` with oneDAL / without", route, without, 1),
+        ("`capwise --help` / `import xgboost`", shown, imported, 0.25),
+    ]
+    print_table(
+        ("Seconds, unless stated", "Measured", "Ratio", "At most"),
+        [(name, f"{a:.3g} / {b:.3g}", f"{a / b:.3f}", limit) for name, a, b, limit in rows],
+    )
+    sys.exit(any(a / b > limit for _, a, b, limit in rows))
+
+
+if __name__ == "__main__":
+    main()
