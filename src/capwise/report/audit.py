@@ -104,7 +104,8 @@ def _leaders(audit: Audit) -> RenderableType:
             verdict, margin = "no model gets any right", ""
         elif last["tie"]:
             tied = some(names[model] for model in (last["leader"], *last["tied_with"]))
-            verdict, margin = f"tie: {tied}", f"{last['detectable_difference'] * 100:.1f}**"
+            detectable = last["detectable_difference"] * 100
+            verdict, margin = f"tie: {tied} (the sample could detect {detectable:.1f} points)", ""
         rows.append(
             (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)
         )
@@ -141,8 +142,6 @@ def _savings(audit: Audit) -> Iterator[RenderableType]:
 def findings(audit: Audit) -> Iterator[str]:
     kept = "correct answers" if audit.labelled else "finished replies"
     yield f"* The smallest cap that keeps 99% of the model's {kept}."
-    if pooled(audit.leaders)["tie"].any():
-        yield "** No lead, but the smallest one that this sample could detect."
     yield from truncation_lines(audit)
     if len(audit.leaders) and len(audit.curves):
         last = audit.complementarity.iloc[-1]
