@@ -51,7 +51,7 @@ def check(question: str, reply: Any, earlier: Sequence[Any]) -> bool:
 
 
 def grade(response: str, reference: str, question: str) -> bool:
-    """The factor is the one asked for, the oven is unchanged, and salt or yeast grew by less than the rest."""
+    """The factor is the one asked for, the oven is unchanged, and salt or yeast grew less than the rest."""
     scaled, wanted = _read(extract_answer(response) or ""), _read(reference)
     original = _read(question.rpartition(":")[2])
     if scaled is None or wanted is None or original is None:

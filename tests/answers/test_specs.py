@@ -28,6 +28,7 @@ def grade(spec, response, reference=None, **columns):
         ("number", "The answer is 1728 and 1331.", "1331 and 1728", 1),
         ("auto", "Answer: -12.25", "-12,25", 1),
         ("auto", "Answer: 1234.5", "1.234,5", 1),
+        ("auto", "Answer: 1250", "1\u00a0250", 1),
         ("number", "0.125", "0,125", 1),
         ("number", "125", "0,125", 0),
         ("number", "Answer: 5 and 2", "2,5", 1),

@@ -52,6 +52,7 @@ def test_an_outcome_table_gives_its_questions_once_and_no_model_answers():
         ("id,question\n1,Why?\n1,How?\n", "row 3 repeats an earlier question or its id"),
         ("question,reference\nWhy?,1\nWhy?,2\n", "row 3 repeats an earlier question"),
         ("question;answer\nPi?;3,142\n", "row 2, column 'answer': '3,142' could be thousands or a decimal"),
+        ("question;answer\nHalf?;0,5\nMany?;1.250\n", "row 3, column 'answer': '1.250' could be thousands"),
         ("id,question\n1,\n", "column 'question' is empty"),
         ("id,title\n1,Why?\n", "no column 'question'"),
         ("id,question\n", "no rows"),

@@ -27,9 +27,9 @@ class Grade:
 
 
 _PERCENT_OR_DEGREES = re.compile(r"(?:%|\u00b0|\^\{?\\circ\}?)$")
-# "2,5" and "0,125", but not "2,500", which is thousands.
+# "2,5", "1.234,5" and "1 250", but not "2,500", which is thousands.
 _DECIMAL_COMMA = re.compile(
-    r"(?![-\u2212]?[1-9]\d{0,2},\d{3}$)[-\u2212]?(?:\d+|\d{1,3}(?:[. \u00a0\u202f]\d{3})+),\d+"
+    r"[-\u2212]?(?![1-9]\d{0,2},\d{3}$)(?:(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+|\d{1,3}(?:\s\d{3})+)"
 )
 
 

@@ -52,10 +52,12 @@ def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Seri
 
 
 def require_plain_references(sheet: pd.DataFrame, name: str) -> None:
-    """Graders read "3,142" as thousands. Between semicolons it is as likely to be a decimal."""
+    """Graders read "3,142" as thousands and "1.250" as a decimal. Between semicolons, either may be wrong."""
     if name in sheet and sheet.attrs.get("delimiter") == ";":
-        doubtful = texts(sheet, name).str.strip().str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
-        _refuse(sheet, name, doubtful, "could be thousands or a decimal: write it without the comma")
+        words = texts(sheet, name).str.strip()
+        marks = "[,.]" if words.str.fullmatch(_DECIMAL_COMMA).any() else ","
+        doubtful = words.str.fullmatch(rf"-?[1-9]\d{{0,2}}{marks}\d{{3}}")
+        _refuse(sheet, name, doubtful, "could be thousands or a decimal: write it as 1250, or as 1.2500")
 
 
 def numbers(sheet: pd.DataFrame, name: str, *, whole: bool = False, low: float = 0.0) -> pd.Series:
