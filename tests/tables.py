@@ -21,6 +21,8 @@ SKILL = {
     "medium": {"algebra": 0.15, "history": 0.95, "cooking": 0.2},
     "large": {"algebra": 0.95, "history": 0.5, "cooking": 0.5},
 }
+# No rule: each model is as good in every domain.
+FLAT = {model: dict.fromkeys(_WORDS, chance) for model, chance in zip(SKILL, (0.7, 0.7, 0.9), strict=True)}
 
 
 def planted(questions=300, seed=0, skill=SKILL, cap=512):

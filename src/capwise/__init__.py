@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from capwise.audit.run import audit_log
     from capwise.errors import CapwiseError
     from capwise.outcomes.read import read_log
+    from capwise.plans.compose import compose_plan
     from capwise.report.study import write_study
     from capwise.routing.policy import Policy
     from capwise.study.cascade import cascade
@@ -25,6 +26,7 @@ __all__ = [
     "audit_log",
     "cascade",
     "compare",
+    "compose_plan",
     "evaluate",
     "fit",
     "read_log",
@@ -40,6 +42,7 @@ _MODULES = {
     "audit_log": "audit.run",
     "cascade": "study.cascade",
     "compare": "audit.compare",
+    "compose_plan": "plans.compose",
     "evaluate": "study.evaluate",
     "fit": "study.fit",
     "read_log": "outcomes.read",

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import capwise
-from tests.tables import PRICES, planted
+from tests.tables import FLAT, PRICES, planted
 
 COOKING = "Tell me about recipe oven flour bake sugar dough, case 12?"
 
@@ -127,8 +127,12 @@ def test_replaying_the_training_log_is_called_flattering(cli, folder):
     assert "Escalation rate" in run.out
 
 
-def test_a_policys_python_check_runs_only_when_allowed(cli, inputs, tmp_path):
-    (tmp_path / "rule.py").write_text("def seven(question, reply, earlier):\n    return reply.answer == '7'\n")
+def test_a_policys_python_check_runs_only_when_allowed(cli, folder, tmp_path):
+    planted(60, skill=FLAT).to_csv(tmp_path / "log.csv", index=False)
+    inputs = tmp_path / "log.csv", "--prices", folder / "prices.csv"
+    (tmp_path / "rule.py").write_text(
+        "def seven(question, reply, earlier):\n    return reply.answer == '7'\n"
+    )
     check = f"python:{tmp_path / 'rule.py'}:seven"
     assert cli("fit", *inputs, "--checks", check, "--out", tmp_path / "policy").code == 0
     assert "--allow-python" in cli("replay", tmp_path / "policy", inputs[0]).err

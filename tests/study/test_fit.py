@@ -6,14 +6,7 @@ import pytest
 
 from capwise import CapwiseError, fit, replay_policy
 from capwise.study.fit import fit_and_report
-from tests.tables import PRICES, SKILL, planted
-
-DOMAINS = list(SKILL["small"])
-# The wording says nothing: each model is as good in every domain.
-FLAT = {
-    model: dict.fromkeys(DOMAINS, chance)
-    for model, chance in (("small", 0.7), ("medium", 0.7), ("large", 0.9))
-}
+from tests.tables import FLAT, PRICES, planted
 
 
 def report(log, prices=PRICES, **options):
@@ -94,7 +87,7 @@ def test_weights_move_the_choice_to_the_traffic_mix():
 
 
 def twenty_models():
-    skill = {f"m{n}": dict.fromkeys(DOMAINS, 0.3 + n / 40) for n in range(20)}
+    skill = {f"m{n}": dict.fromkeys(FLAT["small"], 0.3 + n / 40) for n in range(20)}
     price = np.linspace(0.1, 2, 20)
     prices = pd.DataFrame({"model": list(skill), "input_usd_per_mtok": price, "output_usd_per_mtok": price})
     return planted(30, skill=skill, cap=128), prices
