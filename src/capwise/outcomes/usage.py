@@ -16,7 +16,8 @@ def recorded(table: pd.DataFrame, store: Store, name: str) -> NDArray[np.bool_]:
     written = store.lengths(name) > 0
     models = table["model"].cat.codes.to_numpy(np.int64)
     pairs = models * len(table["domain"].cat.categories) + table["domain"].cat.codes.to_numpy()
-    return _any_in_group(pairs, written) | ((store.lengths(name) == 0) & _any_in_group(models, written))
+    blank: NDArray[np.bool_] = store.lengths(name) == 0
+    return _any_in_group(pairs, written) | (blank & _any_in_group(models, written))
 
 
 def _any_in_group(groups: NDArray[np.integer], rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
