@@ -16,7 +16,10 @@ def assemble(candidates: Candidates, option: Option) -> tuple[Manifest, Parts]:
     menu, split, examples = candidates.menu, candidates.split, candidates.bench.examples
     kept = np.union1d(np.arange(len(examples.arms)), [*option.plans, option.safe])
     shares = np.bincount(option.choice[split.train], split.weight, len(menu.plans)) / split.weight.sum()
-    reserves, handicap = _reserves(candidates, option), menu.final_handicap(option.rate, candidates.trust)
+    reserves, handicap = (
+        _reserves(candidates, option),
+        candidates.handicaps(np.array([option.rate]))[0, FOLDS],
+    )
     entries = tuple(
         Entry(
             menu.plans[index],

@@ -5,7 +5,6 @@ pulls each plan's chance towards its average, by an amount that the inner folds 
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,11 @@ from capwise.routing.billing import Billing
 from capwise.routing.examples import Examples, Layout, Split
 from capwise.routing.hazard import Hazard, fit_hazard
 from capwise.routing.linear import moments, ridge
-from capwise.routing.menu import Menu, Prediction, best_plans, chosen, stage_arms
+from capwise.routing.menu import Menu, Prediction, Trust, stage_arms
 from capwise.routing.signals import Reader, Signals, fit_reader
 from capwise.routing.text import Questions
-from capwise.scoring.frontier import exchange_rates
+from capwise.routing.tuning import ALPHAS, tune
 
-_ALPHAS = (1000.0, 30.0, 200.0, 5000.0)  # the first stands unless another is clearly better
-_TREE_SHARES = (0.3, 0.1, 0.6)
-# A cascade's checks already answer to a question's difficulty, which leaves less for routing to find.
-_ROUTER_TRUSTS, _CASCADE_TRUSTS = (1.0, 0.7, 0.4), (0.4, 0.7, 1.0)
-_CLEARLY = 1.0  # standard errors
 _SHARED_PENALTY = 0.1  # how hard a question is for all models needs far less shrinking than who is best at it
 _REACH_ALPHA = 50.0
 _BUMPS = np.array([(right, length) for right in (-1.5, 0, 1.5) for length in (-1.5, 0, 1.5)], np.float32)
@@ -80,7 +74,7 @@ class BlendLearner:
         self._hazard, self._trees, tokens = fit_hazard(examples, split, self.signals)
         self._arm_cost = billing.cost_usd(examples.questions.tokens, tokens)
 
-    def fit(self, menu: Menu) -> tuple[Blend, Prediction, Prediction, float]:
+    def fit(self, menu: Menu) -> tuple[Blend, Prediction, Prediction, Trust]:
         """The predictor; each trial's prediction by a version that never saw it, and by the final version;
         and how far to trust them.
         """
@@ -120,25 +114,14 @@ class BlendLearner:
         blend = Blend(examples.layout, self._reader, self._hazard, np.empty(0), np.empty(0), *shape)
         cost = blend._cost(reach, self._arm_cost)
 
-        rates = exchange_rates(split.mean(examples.cost_usd), 10)
-        linear = {alpha: unseen(solve(alpha, slice(count))) for alpha in _ALPHAS}
+        linear = {alpha: unseen(solve(alpha, slice(count))) for alpha in ALPHAS}
 
-        @cache
-        def utility(alpha: float, share: float, trust: float) -> Floats:
-            success = replace(blend, tree_share=np.array(share))._success(
+        def success(alpha: float, share: float) -> Floats:
+            return replace(blend, tree_share=np.array(share))._success(
                 linear[alpha][train], self._trees[train]
             )
-            tempered = menu.tempered(success, cost[train], split.inner, trust)
-            choice = best_plans(*tempered, rates, menu.offered, split.inner)
-            earned = chosen(menu.score[train], choice) - rates[:, None] * chosen(menu.cost_usd[train], choice)
-            per_trial: Floats = earned.mean(axis=0) * split.weight
-            return per_trial
 
-        trusts = _CASCADE_TRUSTS if menu.stages.max() > 1 else _ROUTER_TRUSTS
-        share, trust = _TREE_SHARES[0], trusts[0]
-        alpha = _ALPHAS[_clear_winner([utility(one, share, trust) for one in _ALPHAS])]
-        trust = trusts[_clear_winner([utility(alpha, share, one) for one in trusts])]
-        share = _TREE_SHARES[_clear_winner([utility(alpha, one, trust) for one in _TREE_SHARES])]
+        alpha, share, trust = tune(examples, split, menu, success, cost[train])
         weights = np.concatenate([solve(alpha, slice(count))[-1], reach_weights[-1]], axis=1)
         blend = replace(blend, weights=weights.reshape(len(weights), 3, count), tree_share=np.array(share))
         final, familiar = (basis @ weights).reshape(len(basis), 3, count), self.signals.familiar
@@ -159,12 +142,6 @@ def _basis(signals: Signals) -> Floats:
     scores = signals.scores.reshape(len(overall), -1)
     parts = np.ones((len(overall), 1)), overall, 1.5 * bumps, scores, 0.2 * signals.statistics
     return np.concatenate(parts, axis=1, dtype=np.float32)
-
-
-def _clear_winner(utilities: list[Floats]) -> int:
-    """The setting that gains most over the first, after a margin for noise."""
-    gains = np.array(utilities) - utilities[0]
-    return int(np.argmax(gains.mean(axis=1) - _CLEARLY * gains.std(axis=1) / np.sqrt(gains.shape[1])))
 
 
 def _runs(examples: Examples, split: Split) -> Ints:

@@ -16,7 +16,7 @@ from capwise.routing.blend import Blend, BlendLearner
 from capwise.routing.examples import Split
 from capwise.routing.learned import Learned
 from capwise.routing.manifest import Method
-from capwise.routing.menu import Menu, Prediction, best_plans
+from capwise.routing.menu import Menu, Prediction, Trust, best_plans
 from capwise.routing.objective import Objective
 from capwise.routing.paper import Paper, learn_paper
 from capwise.routing.search import cascade_models, search
@@ -55,7 +55,7 @@ class Candidates:
     predictor: Blend | Paper
     unseen: Prediction  # each trial by a version that never saw it
     final: Prediction
-    trust: float = 1.0  # see `Menu.tempered`
+    trust: Trust = field(default_factory=Trust)
     barred: Bools = field(default_factory=lambda: np.zeros(1, bool))  # [plans], by a constraint
 
     @property
@@ -71,10 +71,14 @@ class Candidates:
             plans = ~menu.learned
         return menu.offered & plans & ~self.barred
 
+    def handicaps(self, rates: Floats) -> Floats:
+        return self.menu.handicaps(rates, self.trust.at(rates))
+
     def fixed(self, family: Family, rates: Floats) -> Ints:
         """[rates, versions]: the family's best plan for all questions."""
         score, cost = self.menu.means
-        return best_plans(score - self.menu.handicap, cost, rates, self.offered(family), np.arange(FOLDS + 1))
+        handicaps = self.menu.handicaps(rates, np.ones(len(rates)))
+        return best_plans(score, cost, rates, handicaps, self.offered(family), np.arange(FOLDS + 1))
 
     def safe(self, family: Family, rates: Floats) -> Ints:
         """[rates, versions]: the plan for unfamiliar questions, which relies on nothing learned from text."""
@@ -88,8 +92,8 @@ class Candidates:
         prediction = self.final if final else self.unseen
         if family.routes:
             offered = self.offered(family) if among is None else self.offered(family) & among
-            tempered = self.menu.tempered(prediction.success, prediction.cost_usd, version, self.trust)
-            choice = best_plans(*tempered, rates, offered, version)
+            handicaps = self.handicaps(rates)
+            choice = best_plans(prediction.success, prediction.cost_usd, rates, handicaps, offered, version)
         else:
             choice = self.fixed(family, rates)[:, version]
         if family.reads_question:

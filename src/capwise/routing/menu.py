@@ -26,6 +26,17 @@ class Prediction:
     familiar: Bools
 
 
+@dataclass(frozen=True)
+class Trust:
+    """How far predictions count at each exchange rate: see `Menu.handicaps`."""
+
+    rates: Sequence[float] = (1.0,)
+    values: Sequence[float] = (1.0,)
+
+    def at(self, rates: Floats) -> Floats:
+        return np.interp(np.log(rates), np.log(self.rates), self.values)
+
+
 def stage_arms(plans: Sequence[Plan], arms: Sequence[Arm]) -> Ints:
     """[MAX_STAGES, plans]: each stage's arm. A shorter plan repeats its last."""
     index = {arm: position for position, arm in enumerate(arms)}
@@ -91,24 +102,16 @@ class Menu:
             means=np.array([share @ values[split.train] for values in (score, cost_usd)]),
         )
 
-    def tempered(
-        self, success: Floats, cost_usd: Floats, version: Ints, trust: float
-    ) -> tuple[Floats, Floats]:
-        """What plans are chosen by: predictions, moved towards each plan's average as `trust` falls from 1.
+    def handicaps(self, rates: Floats, trust: Floats) -> Floats:
+        """[rates, versions, plans]: what is taken from a plan's predicted `success - rate * cost`.
 
         The best of a hundred calibrated predictions is still too high, since it was picked for being high.
+        So at each rate they count by `trust`, from 0 to 1, and each plan's average counts for the rest.
         """
-        score, cost = ((1 - trust) * self.means).astype(np.float32)
-        return trust * success + (score - self.handicap.astype(np.float32))[version], trust * cost_usd + cost[
-            version
-        ]
-
-    def final_handicap(self, rate: float, trust: float) -> Floats:
-        """Taken from `success - rate * cost`, it ranks plans as `tempered` does in the final version."""
-        score, cost = self.means[:, -1]
-        worth = score - rate * cost
-        handicap: Floats = (self.handicap + (1 - trust) * (worth.max() - worth)) / trust
-        return handicap
+        worth = self.means[0] - rates[:, None, None] * self.means[1]
+        shortfall, trust = worth.max(axis=2, keepdims=True) - worth, trust[:, None, None]
+        handicaps: Floats = (self.handicap + (1 - trust) * shortfall) / trust
+        return handicaps
 
 
 def _weights(split: Split) -> Floats:
@@ -117,14 +120,17 @@ def _weights(split: Split) -> Floats:
     return weight
 
 
-def best_plans(success: Floats, cost_usd: Floats, rates: Floats, offered: Bools, version: Ints) -> Ints:
-    """[rates, trials]: the plan with the highest `success - rate * cost` on each trial's version's list."""
+def best_plans(
+    success: Floats, cost_usd: Floats, rates: Floats, handicaps: Floats, offered: Bools, version: Ints
+) -> Ints:
+    """[rates, trials]: the plan worth most on each trial's version's list."""
     choice = np.zeros((len(rates), len(version)), np.intp)
     for one in np.unique(version):
         rows, plans = np.flatnonzero(version == one), np.flatnonzero(offered[one])
         gain, spend = success[rows][:, plans], cost_usd[rows][:, plans]
+        handicap = handicaps[:, one, plans].astype(gain.dtype)
         for step, rate in enumerate(rates.tolist()):
-            choice[step, rows] = plans[(gain - rate * spend).argmax(axis=1)]
+            choice[step, rows] = plans[(gain - handicap[step] - rate * spend).argmax(axis=1)]
     return choice
 
 

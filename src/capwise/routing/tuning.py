@@ -1,0 +1,59 @@
+"""How far the blend is shrunk, picked by what its choices earn on the inner folds."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from capwise.outcomes.grid import Floats
+from capwise.routing.examples import Examples, Split
+from capwise.routing.menu import Menu, Trust, best_plans, chosen
+from capwise.scoring.frontier import exchange_rates
+
+# In each list the first stands, unless another is clearly better.
+ALPHAS = (1000.0, 30.0, 200.0, 5000.0)
+_TREE_SHARES = (0.3, 0.1, 0.6)
+# A cascade's checks already answer to a question's difficulty, which leaves less for routing to find.
+_ROUTER_TRUSTS, _CASCADE_TRUSTS = (1.0, 0.7, 0.4), (0.4, 0.7, 1.0)
+_CLEARLY = 1.0  # standard errors
+_RATES = 14
+_DEAREST = 0.3  # the accuracy that a call of the cheapest model is worth, past which few would deploy
+
+
+def tune(
+    examples: Examples, split: Split, menu: Menu, success: Callable[[float, float], Floats], cost_usd: Floats
+) -> tuple[float, float, Trust]:
+    """The ridge's penalty, the trees' share, and the trust in the result.
+
+    `success` predicts at a penalty and a share. Its result and `cost_usd` are [training trials, plans].
+    """
+    arm_cost, score, spent = (
+        split.mean(examples.cost_usd),
+        menu.score[split.train],
+        menu.cost_usd[split.train],
+    )
+    rates = exchange_rates(arm_cost, _RATES)
+    # At higher rates small differences in cost would outweigh all that happens at the ones in use.
+    usual = rates[: max(np.searchsorted(rates * arm_cost[examples.layout.top].min(), _DEAREST), 1)]
+    trusts = _CASCADE_TRUSTS if menu.stages.max() > 1 else _ROUTER_TRUSTS
+
+    def earned(predicted: Floats, trust: float, rates: Floats) -> Floats:
+        """[rates, training trials]."""
+        handicaps = menu.handicaps(rates, np.full(len(rates), trust))
+        choice = best_plans(predicted, cost_usd, rates, handicaps, menu.offered, split.inner)
+        worth: Floats = (chosen(score, choice) - rates[:, None] * chosen(spent, choice)) * split.weight
+        return worth
+
+    def best(predictions: Iterable[Floats]) -> int:
+        return _clear_winner(np.array([earned(one, trusts[0], usual).mean(axis=0) for one in predictions]))
+
+    alpha = ALPHAS[best(success(one, _TREE_SHARES[0]) for one in ALPHAS)]
+    share = _TREE_SHARES[best(success(alpha, one) for one in _TREE_SHARES)]
+    predicted = success(alpha, share)
+    by_rate = np.stack([earned(predicted, trust, rates) for trust in trusts], axis=1)
+    return alpha, share, Trust(rates.tolist(), [trusts[_clear_winner(one)] for one in by_rate])
+
+
+def _clear_winner(earned: Floats) -> int:
+    """Of [settings, trials], the one that gains most over the first, after a margin for noise."""
+    gains = earned - earned[0]
+    return int(np.argmax(gains.mean(axis=1) - _CLEARLY * gains.std(axis=1) / np.sqrt(gains.shape[1])))
