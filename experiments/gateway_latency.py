@@ -4,6 +4,7 @@ Usage: scripts/litellm.sh -- python experiments/gateway_latency.py [ROUNDS]
 Each round sends one 500-character question directly, through the gateway and through LiteLLM, in random
 order, to a generated upstream that answers at once with 20 tokens. The gateway routes with a fitted policy,
 and keeps its log and metrics. LiteLLM forwards to one fixed model, with no hook or database.
+Each one's CPU time for a request is shown too, since other load on the machine changes that less.
 Exits 1 if the gateway's median addition is over a third of LiteLLM's.
 """
 
@@ -43,6 +44,10 @@ async def measure(ports: dict[str, int], questions: list[str], rounds: int, stre
     return {name: values[WARM_UP:] for name, values in seconds.items()}
 
 
+def cpu_s(processes) -> np.ndarray:
+    return np.array([sum(process.cpu_times()[:2]) for process in processes])
+
+
 def main(rounds: int) -> bool:
     litellm = os.environ.get("CAPWISE_LITELLM") or sys.exit("Run this through scripts/litellm.sh.")
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
@@ -63,8 +68,9 @@ def main(rounds: int) -> bool:
         }
         env = os.environ | {"CAPWISE_TOKEN": KEY, "LITELLM_MASTER_KEY": KEY}
         env |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+        processes = {}
         for name, command in commands.items():
-            servers.enter_context(
+            processes[name] = servers.enter_context(
                 rig.running(ports[name], folder / f"{name}.txt", *command, env=env, cwd=folder)
             )
 
@@ -73,13 +79,17 @@ def main(rounds: int) -> bool:
         print(f"{'':16}{'direct':>8}{'capwise adds':>14}{'LiteLLM adds':>14}{'ratio':>8}")
         met = True
         for stream in (False, True):
+            kind, proxies = "streamed" if stream else "plain", (processes["capwise"], processes["litellm"])
+            before = cpu_s(proxies)
             seconds = asyncio.run(measure(ports, questions, rounds, stream))
+            own_cpu, their_cpu = (cpu_s(proxies) - before) * 1000 / (WARM_UP + rounds)
             for label, share in (("median", 0.5), ("p95", 0.95)):
                 direct, ours, theirs = (np.quantile(seconds[name], share) * 1000 for name in ports)
                 ratio = (ours - direct) / (theirs - direct)
                 met &= label != "median" or ratio <= TARGET
-                name = f"{'streamed' if stream else 'plain'} {label}"
+                name = f"{kind} {label}"
                 print(f"{name:16}{direct:8.2f}{ours - direct:14.2f}{theirs - direct:14.2f}{ratio:8.2f}")
+            print(f"{kind + ' CPU':24}{own_cpu:14.2f}{their_cpu:14.2f}{own_cpu / their_cpu:8.2f}")
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.")
     return met
 
