@@ -21,6 +21,7 @@ from capwise.routing.tuning import ALPHAS, tune
 
 _SHARED_PENALTY = 0.1  # how hard a question is for all models needs far less shrinking than who is best at it
 _REACH_ALPHA = 50.0
+_UNFAMILIAR_TRUST = 0.5
 _BUMPS = np.array([(right, length) for right in (-1.5, 0, 1.5) for length in (-1.5, 0, 1.5)], np.float32)
 
 
@@ -36,24 +37,27 @@ class Blend:
     stage_arm: Ints  # [stages, plans]
     stage_scale: Floats  # [stages, plans]: questions that get this far cost more than the arm's average
     run: Ints  # [arms]: equal over caps along which success may not fall
+    average: Floats  # [plans]: success on the training trials
 
     def predict(self, questions: Questions, billing: Billing) -> Prediction:
         signals = self.reader.read(questions)
         success, tokens = self.hazard.predict(signals, self.layout, serving=len(questions.texts) == 1)
         linear = (_basis(signals) @ self.weights.reshape(len(self.weights), -1)).reshape(len(success), 3, -1)
         cost = self._cost(linear[:, 1:], billing.cost_usd(questions.tokens, tokens))
-        return Prediction(self._success(linear[:, 0], success), cost, signals.familiar)
+        return Prediction(self._success(linear[:, 0], success, signals.familiar), cost, signals.familiar)
 
     def select(self, plans: Ints) -> "Blend":
         """For these plans only, which begin with all the arms."""
-        names = ("weights", "served", "stage_arm", "stage_scale")
+        names = ("weights", "served", "stage_arm", "stage_scale", "average")
         kept: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[..., plans]) for name in names}
         return replace(self, **kept)
 
-    def _success(self, linear: Floats, trees: Floats) -> Floats:
+    def _success(self, linear: Floats, trees: Floats, familiar: Bools) -> Floats:
         arms = len(self.run)
         pull = (self.tree_share * (trees + self.tree_offset - linear[:, :arms])).astype(np.float32)
         success: Floats = np.minimum(np.maximum(linear + pull @ self.served, 0), 1)
+        if not familiar.all():
+            success[~familiar] += (1 - _UNFAMILIAR_TRUST) * (self.average - success[~familiar])
         lift = 2.0 * self.run  # keeps one running maximum from crossing between runs
         success[:, :arms] = np.maximum.accumulate(success[:, :arms] + lift, axis=1) - lift
         return success
@@ -110,7 +114,7 @@ class BlendLearner:
             expected = split.mean(reach[:, stage - 1].clip(0, 1) * self._arm_cost[:, stage_arm[stage]])
             scale[stage] = menu.stage_cost_usd[stage] / np.maximum(expected, 1e-18)
         offset = split.mean(examples.score) - split.mean(self._trees)
-        shape = offset, served, stage_arm, scale, _runs(examples, split)
+        shape = offset, served, stage_arm, scale, _runs(examples, split), menu.means[0, -1]
         blend = Blend(examples.layout, self._reader, self._hazard, np.empty(0), np.empty(0), *shape)
         cost = blend._cost(reach, self._arm_cost)
 
@@ -118,7 +122,7 @@ class BlendLearner:
 
         def success(alpha: float, share: float) -> Floats:
             return replace(blend, tree_share=np.array(share))._success(
-                linear[alpha][train], self._trees[train]
+                linear[alpha][train], self._trees[train], np.ones(len(train), bool)
             )
 
         alpha, share, trust = tune(examples, split, menu, success, cost[train])
@@ -127,9 +131,11 @@ class BlendLearner:
         final, familiar = (basis @ weights).reshape(len(basis), 3, count), self.signals.familiar
         return (
             blend,
-            Prediction(blend._success(linear[alpha], self._trees), cost, familiar),
+            Prediction(blend._success(linear[alpha], self._trees, familiar), cost, familiar),
             Prediction(
-                blend._success(final[:, 0], self._trees), blend._cost(final[:, 1:], self._arm_cost), familiar
+                blend._success(final[:, 0], self._trees, familiar),
+                blend._cost(final[:, 1:], self._arm_cost),
+                familiar,
             ),
             trust,
         )
