@@ -69,6 +69,13 @@ def pooled(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[frame["domain"].isna()]
 
 
+def sensitivity(detectable_difference: float) -> str:
+    """What a tie leaves open."""
+    if detectable_difference >= 1:
+        return "too few questions to tell"
+    return f"this sample could detect {detectable_difference * 100:.1f} points"
+
+
 def log_warnings(log: Log, models: Collection[str]) -> list[str]:
     """The log's warnings as they stand for these models alone."""
     if set(log.models) <= set(models):
@@ -146,7 +153,7 @@ def _ranking(audit: Audit) -> Iterator[tuple[float, str]]:
         yield (
             _MEASURES_THE_CAP,
             f"The lead is a tie: {last['leader']} with {some(last['tied_with'], 2)}; "
-            f"this sample could detect {last['detectable_difference'] * 100:.1f} points.",
+            f"{sensitivity(last['detectable_difference'])}.",
         )
     shifts = audit.weight_shifts
     if shifts["leader"].nunique() > 1:

@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Group, RenderableType
 
 from capwise.audit.caps import RERUN
-from capwise.audit.findings import Audit, pooled
+from capwise.audit.findings import Audit, pooled, sensitivity
 from capwise.outcomes.wording import count, some
 from capwise.report.terminal import percent, points, table, text, usd
 
@@ -104,19 +104,19 @@ def _leaders(audit: Audit) -> RenderableType:
             verdict, margin = "no model gets any right", ""
         elif last["tie"]:
             tied = some(names[model] for model in (last["leader"], *last["tied_with"]))
-            detectable = last["detectable_difference"] * 100
-            verdict, margin = f"tie: {tied} (the sample could detect {detectable:.1f} points)", ""
+            verdict, margin = f"tie: {tied} ({sensitivity(last['detectable_difference'])})", ""
         rows.append(
             (cap_name(first["cap"]) + (f" to {cap_name(last['cap'])}" if rest else ""), verdict, margin)
         )
-    derived = " (derived caps)" if _cut_by_derivation(audit) else ""
-    result = table(["Cap", f"Leader{derived}", "Points ahead"], rows, labels=2)
+    result = table(["Cap", f"Leader{_derived_note(audit)}", "Points ahead"], rows, labels=2)
     result.columns[0].no_wrap = result.columns[2].no_wrap = True
     return result
 
 
-def _cut_by_derivation(audit: Audit) -> bool:
-    return bool(pooled(audit.curves)["derived"].any())
+def _derived_note(audit: Audit) -> str:
+    if not pooled(audit.curves)["derived"].any():
+        return ""
+    return " (some caps derived)" if audit.patterns["measured"].any() else " (derived caps)"
 
 
 def _savings(audit: Audit) -> Iterator[RenderableType]:
@@ -136,7 +136,7 @@ def _savings(audit: Audit) -> Iterator[RenderableType]:
     rows = [(names[model], *(cells.get((model, cap), "") for cap in caps)) for model in models]
     measure = f"cost saved{price_note(audit.prices)}" if priced else "output tokens saved"
     yield text(f"\nAt each cap: replies cut / {measure}")
-    yield table(["Derived cap" if _cut_by_derivation(audit) else "Cap", *map(cap_name, caps)], rows)
+    yield table([f"Model{_derived_note(audit)}", *map(cap_name, caps)], rows)
 
 
 def findings(audit: Audit) -> Iterator[str]:
