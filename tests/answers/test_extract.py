@@ -95,6 +95,8 @@ def test_the_stated_answer_is_extracted(reply, answer):
         ("The answer is 3 + 4 = 7", 7),
         ("Answer: 14 plates cost $56.", 56),
         ("Answer: 9 minutes is equal to 540 seconds", 540),
+        ("Answer: 7 years and 9 months is equivalent to 93 months.", 93),
+        ("Answer: $54 (for socks) + $84 (for apples) = $138", 138),
         ("Answer: 72 eggs which is 6 dozen", 72),
         ("Answer: 18 eggs are left after 2 days", 18),
         ("The answer is that 9 eggs make $18.", 18),

@@ -30,7 +30,10 @@ _OPTION = re.compile(
 _ANOTHER_OPTION = re.compile(r"[*$ ]*(?:,|or|and|/) *\(?[A-Z]\b")
 _DIGIT = re.compile(r"\d")
 _REMARK = re.compile(r"(?<=\w) \(|[,;] (?=[a-z]{2})| (?:because|since) ")
-_EQUALS = re.compile(r"=|(?<!which)(?<!that) (?:is|are|be|costs?|makes?|equals?|equal to) (?=\W{0,2}\d)")
+_LABEL = re.compile(r" \([^()\d]*\)")
+_EQUALS = re.compile(
+    r"=|(?<!which)(?<!that) (?:is|are|be|costs?|makes?|equals?|equal to|equivalent to) (?=\W{0,2}\d)"
+)
 _LEADING_NUMBER = re.compile(
     r"\W{0,9}(?:(?i:about|approximately|approx|exactly|usd)\W{1,9})?(?:\d|[dt]?frac)"
 )
@@ -103,7 +106,7 @@ def read_exact_number(text: str) -> Fraction | None:
     answer = extract_answer(text)
     said = tail
     if answer is not None:
-        said = _REMARK.split(answer, maxsplit=1)[0]
+        said = _REMARK.split(_LABEL.sub("", answer), maxsplit=1)[0]
         said = _EQUALS.split(said if _DIGIT.search(said) else answer)[-1]
         leads = _LEADING_NUMBER.match(said)
         if _UNFINISHED.search(said):
