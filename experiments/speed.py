@@ -49,7 +49,7 @@ def medians(*calls: Callable[[], object], rounds: int, burst: int = 1) -> list[f
 
 
 def routing() -> list[float]:
-    """One 500-character question: capwise, capwise without oneDAL, and MiniLM with 50 neighbours."""
+    """One 500-character question: capwise, the same without oneDAL, and MiniLM with 50 neighbours."""
     examples = load("zeroeval", max_stages=1).examples
     known = embeddings(examples.questions.texts)
     question = next(text for text in examples.questions.texts if len(text) >= 500)[:500]

@@ -32,7 +32,7 @@ def test_the_demo_fits_one_screen_and_labels_its_prices(cli, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     run = cli("demo")
     assert run.code == 0
-    assert len(run.out.splitlines()) <= 32
+    assert len(run.out.splitlines()) <= 28
     assert "illustrative" in run.out
     assert {item.name for item in (tmp_path / "out/demo").iterdir()} == {
         "report.html",

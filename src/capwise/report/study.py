@@ -10,7 +10,7 @@ from capwise.outcomes.wording import count
 from capwise.report.economics import spaced
 from capwise.report.fit import render_case, render_held_out
 from capwise.report.page import render_page
-from capwise.report.terminal import text, usd
+from capwise.report.terminal import percent, text, usd
 from capwise.routing.store import require_replaceable
 from capwise.study.whole import Study
 
@@ -36,21 +36,24 @@ def write_study(study: Study, folder: str | Path) -> None:
 
 
 def render_study(study: Study, folder: Path) -> RenderableType:
-    fit, month = study.fit, study.economics
-    spend = (
+    fit, month, commonest = study.fit, study.economics, study.fit.plans.iloc[0]
+    heading = f"Deploy a {fit.family}"
+    if len(fit.plans) > 1:
+        heading += f". Of its {len(fit.plans)} plans, {commonest['share']:.0%} of questions get this:"
+    remarks = [
         f"At {month.assumptions.volume:,} requests a month: {usd(month.monthly_spend_usd)}, "
         f"against {usd(month.baseline_monthly_spend_usd)}."
-    )
+    ]
+    if month.holds_first_reply:
+        remarks.append(f"A held reply counts as escalated; {percent(month.escalation_rate)} go on otherwise.")
     hidden = len(study.warnings) - SHOWN_WARNINGS
     more = f" ({count(hidden, 'more warning')})" if hidden > 0 else ""
     return spaced(
         [
-            Group(
-                text(f"Deploy a {fit.family}", "bold"), text(fit.policy.describe(listed=2)), render_case(fit)
-            ),
+            Group(text(heading, "bold"), text(commonest["description"]), render_case(fit)),
             render_held_out(fit),
             Group(
-                text(f"{spend} {study.evaluation.verdict}"),
+                text(" ".join([*remarks, study.evaluation.verdict])),
                 text(" ".join(study.notes), "dim"),
                 text(f"Wrote {folder / _PAGE}{more}, {_RESULTS} and {_POLICY}/."),
             ),

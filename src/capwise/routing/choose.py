@@ -17,7 +17,8 @@ from capwise.scoring.intervals import weighted_quantile
 
 _RATES, _FINE_RATES = 40, 13
 _SMOOTHING = 7  # rates over which optimism is averaged
-_RARE = 0.02  # a plan that fewer questions get is dropped, to keep the policy short
+_RARE = 0.03  # a plan that fewer questions get is dropped, to keep the policy short
+_PRUNINGS = 2  # each moves the rate, which can leave other plans rare
 _NOISE = 1.0  # standard errors within which a simpler kind of policy is preferred
 _REAL_GAIN = 1.5  # standard errors by which a policy must clear the fixed frontier to replace a fixed arm
 _SLACK = 1e-6  # outcomes are held in float32
@@ -98,17 +99,18 @@ class _Chooser:
         if found is None or not family.routes:
             yield from coarse
             return
-        step, familiar = int(np.searchsorted(rates, found.rate)), candidates.final.familiar
-        share = np.bincount(
-            found.choice[self.split.train],
-            self.split.weight * familiar[self.split.train],
-            len(self.menu.plans),
-        )
-        among = share >= min(_RARE * share.sum(), share.max())
+        step, train = int(np.searchsorted(rates, found.rate)), self.split.train
         fine = np.geomspace(rates[max(step - 2, 0)], rates[min(step + 2, len(rates) - 1)], _FINE_RATES)
-        choices = candidates.choices(family, fine, final=True, among=among)
-        refined = self._along(candidates, family, fine, choices, np.interp(fine, rates, optimism), among)
-        yield from refined if self.best(refined) else [found]
+        weight, flattery = (
+            self.split.weight * candidates.final.familiar[train],
+            np.interp(fine, rates, optimism),
+        )
+        for _ in range(_PRUNINGS):
+            share = np.bincount(found.choice[train], weight, len(self.menu.plans))
+            among = share >= min(_RARE * share.sum(), share.max())
+            choices = candidates.choices(family, fine, final=True, among=among)
+            found = self.best(self._along(candidates, family, fine, choices, flattery, among)) or found
+        yield found
 
     def best(self, options: Sequence[Option]) -> Option | None:
         feasible = [option for option in options if not self._excess(option).any()]

@@ -10,15 +10,24 @@ import numpy as np
 
 from capwise.errors import CapwiseError, import_extra
 from capwise.outcomes.grid import Floats
+from capwise.routing.parallel import run_all
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 _MAX_TOKENS = 256  # what the model is published with
 _MAX_CHARACTERS = 20 * _MAX_TOKENS
+_CHUNK = 100
 
 
 def embed(texts: Sequence[str]) -> Floats:
     """[texts, 384], each of length 1. One at a time, as the quantised model's output depends on its batch."""
+    _model()  # once, before threads ask for it
+    if len(texts) <= _CHUNK:
+        return _embed(texts)
+    return np.vstack(run_all(_embed, [(texts[at : at + _CHUNK],) for at in range(0, len(texts), _CHUNK)]))
+
+
+def _embed(texts: Sequence[str]) -> Floats:
     session, tokenizer = _model()
     vectors = []
     for text in texts:
@@ -34,12 +43,14 @@ def _model() -> tuple[Any, Any]:
     runtime, tokenizers, hub = (
         import_extra(name, "embed") for name in ("onnxruntime", "tokenizers", "huggingface_hub")
     )
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1  # its own threads spin, and crawl on a busy machine
     folder = os.environ.get("CAPWISE_MINILM")
     try:
         weights, words = (
             str(Path(folder, name)) if folder else hub.hf_hub_download(_REPOSITORY, name) for name in _FILES
         )
-        tokenizer, session = tokenizers.Tokenizer.from_file(words), runtime.InferenceSession(weights)
+        tokenizer, session = tokenizers.Tokenizer.from_file(words), runtime.InferenceSession(weights, options)
     except Exception as error:  # three libraries, each with errors of its own
         raise CapwiseError(
             f"Cannot load {_REPOSITORY} ({error}). Without a network, set CAPWISE_MINILM to a folder "

@@ -25,6 +25,8 @@ from capwise.routing.manifest import Entry, Manifest
 from capwise.routing.menu import Prediction, stage_arms
 from capwise.routing.text import Questions
 
+_MAX_LISTED = 4
+
 
 @dataclass(frozen=True)
 class Decision(Plan):
@@ -112,8 +114,8 @@ class Policy:
         asked, decision = _as_questions(question), self.route(question, cap=cap)
         return explain(self._manifest, self._parts.predictor, asked, self._predict(asked), decision)
 
-    def describe(self, *, listed: int = 4) -> str:
-        """The policy in words, with its `listed` commonest plans."""
+    def describe(self) -> str:
+        """The policy in words."""
         entries = self._manifest.entries
         chosen = sorted(
             (entry for entry in entries if entry.role == "chosen"), key=lambda entry: -entry.share
@@ -122,8 +124,8 @@ class Policy:
             lines = [chosen[0].plan.describe()]
         else:
             lines = [f"Give each question the best of {len(chosen)} plans, by predicted success and cost:"]
-            lines += [f"{entry.share:.0%}: {entry.plan.describe()}" for entry in chosen[:listed]]
-            if rest := chosen[listed:]:
+            lines += [f"{entry.share:.0%}: {entry.plan.describe()}" for entry in chosen[:_MAX_LISTED]]
+            if rest := chosen[_MAX_LISTED:]:
                 lines.append(
                     f"{sum(entry.share for entry in rest):.0%}: {len(rest)} more, listed in policy.json."
                 )

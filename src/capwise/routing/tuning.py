@@ -1,6 +1,6 @@
-"""How far the blend is shrunk, picked by what its choices earn on the inner folds."""
+"""How far the blend is shrunk, picked on the inner folds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -43,11 +43,12 @@ def tune(
         worth: Floats = (chosen(score, choice) - rates[:, None] * chosen(spent, choice)) * split.weight
         return worth
 
-    def best(predictions: Iterable[Floats]) -> int:
-        return _clear_winner(np.array([earned(one, trusts[0], usual).mean(axis=0) for one in predictions]))
-
-    alpha = ALPHAS[best(success(one, _TREE_SHARES[0]) for one in ALPHAS)]
-    share = _TREE_SHARES[best(success(alpha, one) for one in _TREE_SHARES)]
+    # The penalty is judged on telling the models apart, which is far less noisy than what choices earn.
+    top = examples.layout.top
+    errors = [(success(one, _TREE_SHARES[0])[:, top] - score[:, top]).var(axis=1) for one in ALPHAS]
+    alpha = ALPHAS[_clear_winner(-np.array(errors) * split.weight)]
+    by_share = [earned(success(alpha, one), trusts[0], usual).mean(axis=0) for one in _TREE_SHARES]
+    share = _TREE_SHARES[_clear_winner(np.array(by_share))]
     predicted = success(alpha, share)
     by_rate = np.stack([earned(predicted, trust, rates) for trust in trusts], axis=1)
     return alpha, share, Trust(rates.tolist(), [trusts[_clear_winner(one)] for one in by_rate])
