@@ -72,7 +72,7 @@ def test_a_model_is_asked_again_only_after_a_cut_and_under_a_larger_cap(candidat
 
 @pytest.mark.parametrize("trust", [1.0, 0.4])
 def test_the_assembled_policy_routes_as_the_search_scored(candidates, trust):
-    candidates = replace(candidates, trust=Trust(values=[trust]))
+    candidates = replace(candidates, trust=Trust(predictions=[trust]))
     option = choose(candidates, Objective(0.4), [Family.ROUTED_CASCADE]).option
     policy, texts = Policy(*assemble(candidates, option)), candidates.bench.examples.questions.texts
     routed = [str(policy.route(text)) for text in texts[150:]]

@@ -21,7 +21,8 @@ def demo(out: _StudyFolder = Path("out/demo"), as_json: AsJson = False) -> None:
     from importlib.metadata import distribution
 
     example = Path(str(distribution("capwise").locate_file("capwise/example")))
-    _study([example / "outcomes.parquet"], example / "prices.csv", out, as_json, {})
+    caps = [16, 32, 64, 128]  # its replies are short
+    _study([example / "outcomes.parquet"], example / "prices.csv", out, as_json, {"caps": caps})
 
 
 @app.command()

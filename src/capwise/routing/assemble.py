@@ -18,7 +18,7 @@ def assemble(candidates: Candidates, option: Option) -> tuple[Manifest, Parts]:
     shares = np.bincount(option.choice[split.train], split.weight, len(menu.plans)) / split.weight.sum()
     reserves, handicap = (
         _reserves(candidates, option),
-        candidates.handicaps(np.array([option.rate]))[0, FOLDS],
+        menu.handicaps(np.array([option.rate]), candidates.trust)[0, FOLDS],
     )
     entries = tuple(
         Entry(

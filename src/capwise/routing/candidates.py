@@ -71,13 +71,10 @@ class Candidates:
             plans = ~menu.learned
         return menu.offered & plans & ~self.barred
 
-    def handicaps(self, rates: Floats) -> Floats:
-        return self.menu.handicaps(rates, self.trust.at(rates))
-
     def fixed(self, family: Family, rates: Floats) -> Ints:
         """[rates, versions]: the family's best plan for all questions."""
         score, cost = self.menu.means
-        handicaps = self.menu.handicaps(rates, np.ones(len(rates)))
+        handicaps = self.menu.handicaps(rates, Trust())
         return best_plans(score, cost, rates, handicaps, self.offered(family), np.arange(FOLDS + 1))
 
     def safe(self, family: Family, rates: Floats) -> Ints:
@@ -92,7 +89,7 @@ class Candidates:
         prediction = self.final if final else self.unseen
         if family.routes:
             offered = self.offered(family) if among is None else self.offered(family) & among
-            handicaps = self.handicaps(rates)
+            handicaps = self.menu.handicaps(rates, self.trust)
             choice = best_plans(prediction.success, prediction.cost_usd, rates, handicaps, offered, version)
         else:
             choice = self.fixed(family, rates)[:, version]

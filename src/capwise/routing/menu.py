@@ -15,6 +15,7 @@ from capwise.routing.verdicts import Bench
 MAX_STAGES = 3
 _EXHAUSTED_HANDICAP = 0.1  # a reply marked as unchecked is worth less than the same reply accepted
 _HANDICAP = 0.1
+_LAST_RESORT = 10.0
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,18 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Trust:
-    """How far predictions count at each exchange rate: see `Menu.handicaps`."""
+    """What the inner folds found at some exchange rates."""
 
     rates: Sequence[float] = (1.0,)
-    values: Sequence[float] = (1.0,)
+    predictions: Sequence[float] = (1.0,)  # how far they count, from 0 to 1
+    cascades: Sequence[bool] = (True,)  # whether the search's longer plans earned more than arms alone
 
-    def at(self, rates: Floats) -> Floats:
-        return np.interp(np.log(rates), np.log(self.rates), self.values)
+    def at(self, rates: Floats) -> tuple[Floats, Bools]:
+        predictions, cascades = (
+            np.interp(np.log(rates), np.log(self.rates), values)
+            for values in (self.predictions, self.cascades)
+        )
+        return predictions, cascades >= 0.5
 
 
 def stage_arms(plans: Sequence[Plan], arms: Sequence[Arm]) -> Ints:
@@ -102,16 +108,17 @@ class Menu:
             means=np.array([share @ values[split.train] for values in (score, cost_usd)]),
         )
 
-    def handicaps(self, rates: Floats, trust: Floats) -> Floats:
+    def handicaps(self, rates: Floats, trust: Trust) -> Floats:
         """[rates, versions, plans]: what is taken from a plan's predicted `success - rate * cost`.
 
         The best of a hundred calibrated predictions is still too high, since it was picked for being high.
-        So at each rate they count by `trust`, from 0 to 1, and each plan's average counts for the rest.
+        So they count only as far as they are trusted, and each plan's average counts for the rest.
         """
         worth = self.means[0] - rates[:, None, None] * self.means[1]
-        shortfall, trust = worth.max(axis=2, keepdims=True) - worth, trust[:, None, None]
-        handicaps: Floats = (self.handicap + (1 - trust) * shortfall) / trust
-        return handicaps
+        shortfall = worth.max(axis=2, keepdims=True) - worth
+        share, cascades = (values[:, None, None] for values in trust.at(rates))
+        handicaps: Floats = (self.handicap + (1 - share) * shortfall) / share
+        return handicaps + _LAST_RESORT * (~cascades & (self.stages > 1))
 
 
 def _weights(split: Split) -> Floats:

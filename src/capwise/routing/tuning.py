@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from capwise.outcomes.grid import Floats
 from capwise.routing.examples import Examples, Split
@@ -15,7 +16,7 @@ _TREE_SHARES = (0.3, 0.1, 0.6)
 # A cascade's checks already answer to a question's difficulty, which leaves less for routing to find.
 _ROUTER_TRUSTS, _CASCADE_TRUSTS = (1.0, 0.7, 0.4), (0.4, 0.7, 1.0)
 _CLEARLY = 1.0  # standard errors
-_RATES = 14
+_RATES, _SMOOTHING = 14, 5
 _DEAREST = 0.3  # the accuracy that a call of the cheapest model is worth, past which few would deploy
 
 
@@ -36,9 +37,9 @@ def tune(
     usual = rates[: max(np.searchsorted(rates * arm_cost[examples.layout.top].min(), _DEAREST), 1)]
     trusts = _CASCADE_TRUSTS if menu.stages.max() > 1 else _ROUTER_TRUSTS
 
-    def earned(predicted: Floats, trust: float, rates: Floats) -> Floats:
+    def earned(predicted: Floats, trust: float, rates: Floats, *, cascades: bool = True) -> Floats:
         """[rates, training trials]."""
-        handicaps = menu.handicaps(rates, np.full(len(rates), trust))
+        handicaps = menu.handicaps(rates, Trust(predictions=[trust], cascades=[cascades]))
         choice = best_plans(predicted, cost_usd, rates, handicaps, menu.offered, split.inner)
         worth: Floats = (chosen(score, choice) - rates[:, None] * chosen(spent, choice)) * split.weight
         return worth
@@ -51,7 +52,15 @@ def tune(
     share = _TREE_SHARES[_clear_winner(np.array(by_share))]
     predicted = success(alpha, share)
     by_rate = np.stack([earned(predicted, trust, rates) for trust in trusts], axis=1)
-    return alpha, share, Trust(rates.tolist(), [trusts[_clear_winner(one)] for one in by_rate])
+    winners = np.array([_clear_winner(one) for one in by_rate])
+    # On a few hundred questions the search can overfit by more than its plans gain.
+    gain = by_rate[np.arange(len(rates)), winners] - earned(predicted, 1.0, rates, cascades=False)
+    cascades = uniform_filter1d(gain.mean(axis=1), _SMOOTHING, mode="nearest") >= 0
+    return (
+        alpha,
+        share,
+        Trust(rates.tolist(), np.where(cascades, np.take(trusts, winners), 1.0).tolist(), cascades.tolist()),
+    )
 
 
 def _clear_winner(earned: Floats) -> int:
