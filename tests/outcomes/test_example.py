@@ -28,9 +28,12 @@ def accepts(question, response):
     return check(question, SimpleNamespace(answer=extract_answer(response)), [])
 
 
-def test_the_questions_are_the_generators():
+def test_the_questions_are_the_generators_and_every_model_was_asked_them_all(example):
     generated = pd.DataFrame(runpy.run_path(str(DATA / "generate.py"))["questions"]()).astype(str)
     assert pd.read_csv(DATA / "questions.csv", dtype=str).equals(generated)
+    asked = example.drop_duplicates("question_id")[list(generated)].astype(str)
+    assert asked.to_numpy().tolist() == generated.to_numpy().tolist()
+    assert len(example) == 3 * len(generated) >= 1200
 
 
 @pytest.mark.parametrize("name", ["outcomes.parquet", "sweep.parquet"])
