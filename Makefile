@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --reinstall-pack
 # The example is copied into the environment when capwise is installed.
 INSTALLED_FROM := pyproject.toml data/outcomes.parquet data/prices.csv
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark setup
 
 demo: .venv/.installed
 	$(BIN)/capwise demo --out out/demo
@@ -20,6 +20,8 @@ lint: .venv/.installed-dev
 
 benchmark: .venv/.installed-dev
 	$(BIN)/python -m experiments.benchmark
+
+setup: .venv/.installed-dev
 
 $(BIN)/uv:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("capwise needs Python 3.11 or later: set PYTHON.")'
