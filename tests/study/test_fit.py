@@ -20,6 +20,12 @@ def test_a_budget_holds_on_new_questions():
     assert replayed.standing.frontier_gain_low > 0
 
 
+def test_the_plan_for_unfamiliar_questions_meets_the_objective_by_itself():
+    log = planted(240)
+    assert fit(log, PRICES, max_drop=1, max_stages=1).route("Hej").stages[0].model == "large"
+    assert fit(log, PRICES, budget=1, max_stages=1).route("Hej").stages[0].model != "large"
+
+
 def test_the_same_log_and_seed_give_the_same_policy_in_any_row_order():
     log = planted(60)
     shuffled = log.sample(frac=1, random_state=0)

@@ -46,6 +46,11 @@ class Family(Enum):
     def reads_question(self) -> bool:
         return self not in (Family.FIXED_ARM, Family.CASCADE)
 
+    @property
+    def blind(self) -> "Family":
+        """What is left of it without anything learned from wording."""
+        return Family.FIXED_ARM if self in (Family.FIXED_ARM, Family.ROUTER) else Family.CASCADE
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -57,6 +62,7 @@ class Candidates:
     final: Prediction
     trust: Trust = field(default_factory=Trust)
     barred: Bools = field(default_factory=lambda: np.zeros(1, bool))  # [plans], by a constraint
+    safe_plan: int | None = None  # one that meets the objective alone; otherwise the best at each rate
 
     @property
     def split(self) -> Split:
@@ -78,8 +84,10 @@ class Candidates:
         return best_plans(score, cost, rates, handicaps, self.offered(family), np.arange(FOLDS + 1))
 
     def safe(self, family: Family, rates: Floats) -> Ints:
-        """[rates, versions]: the plan for unfamiliar questions, which relies on nothing learned from text."""
-        return self.fixed(Family.FIXED_ARM if family is Family.ROUTER else Family.CASCADE, rates)
+        """[rates, versions]: the plan for unfamiliar questions."""
+        if self.safe_plan is not None:
+            return np.full((len(rates), FOLDS + 1), self.safe_plan)
+        return self.fixed(family.blind, rates)
 
     def choices(
         self, family: Family, rates: Floats, *, final: bool = False, among: Bools | None = None

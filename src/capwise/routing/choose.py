@@ -48,8 +48,12 @@ class Choice:
 
 
 def choose(candidates: Candidates, objective: Objective, families: Sequence[Family]) -> Choice:
+    """`families` come simplest first."""
     chooser = _Chooser(candidates, objective)
-    options = {family: list(chooser.options(family)) for family in families}
+    options: dict[Family, list[Option]] = {}
+    for family in families:
+        safe = chooser.best(options.get(family.blind, ()))
+        options[family] = list(chooser.options(family, safe.safe if safe else None))
     best = [one for family in families if (one := chooser.best(options[family]))]
     if not best:
         return chooser.nearest([one for family in families for one in options[family]])
@@ -75,10 +79,11 @@ class _Chooser:
             )
         self.candidates = replace(candidates, barred=barred)
 
-    def options(self, family: Family) -> Iterator[Option]:
+    def options(self, family: Family, safe_plan: int | None) -> Iterator[Option]:
         candidates, rates = self.candidates, self.rates
         if not candidates.offered(family).any(axis=1).all():
             candidates = self.unlimited  # nothing meets the limits, but the nearest must be found
+        candidates = replace(candidates, safe_plan=safe_plan)
         final = candidates.choices(family, rates, final=True)
         optimism = np.zeros(len(rates))
         if family is not Family.FIXED_ARM:

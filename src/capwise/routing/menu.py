@@ -116,9 +116,10 @@ class Menu:
         """
         worth = self.means[0] - rates[:, None, None] * self.means[1]
         shortfall = worth.max(axis=2, keepdims=True) - worth
-        share, cascades = (values[:, None, None] for values in trust.at(rates))
-        handicaps: Floats = (self.handicap + (1 - share) * shortfall) / share
-        return handicaps + _LAST_RESORT * (~cascades & (self.stages > 1))
+        predictions, cascades = trust.at(rates)
+        share, passed_over = predictions[:, None, None], ~cascades[:, None, None] & (self.stages > 1)
+        handicaps: Floats = (self.handicap + (1 - share) * shortfall) / share + _LAST_RESORT * passed_over
+        return handicaps
 
 
 def _weights(split: Split) -> Floats:
