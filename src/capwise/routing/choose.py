@@ -203,6 +203,8 @@ class _Chooser:
         self, family: Family, plans: Ints, safe: int, rate: float, choice: Ints, optimism: float
     ) -> Option:
         menu, mean, objective = self.menu, self.split.mean, self.objective
+        if family.routes and (menu.stages[[*plans, safe]] == 1).all():
+            family = Family.ROUTER
         score = chosen(menu.score, choice)
         drop = float(mean(self.reference - score)) + optimism
         if objective.confidence is not None:
