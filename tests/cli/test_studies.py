@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
@@ -144,6 +145,10 @@ def test_help_imports_nothing_heavy():
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
     )
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"capwise {version('capwise')}\n"
 
 
 def test_every_public_name_is_what_it_says():

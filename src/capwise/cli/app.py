@@ -1,6 +1,7 @@
 """The `capwise` program."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -8,7 +9,6 @@ from capwise.cli import audits, cascades, collection, deployment, imports, polic
 from capwise.errors import CapwiseError
 
 app = typer.Typer(
-    help="Decide how to spend LLM calls: which model, under which token cap, with which fallback.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # importing rich would double the time that --help takes
@@ -16,6 +16,23 @@ app = typer.Typer(
 )
 for commands in (studies, policies, cascades, audits, imports, collection, deployment):
     app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"capwise {version('capwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Decide how to spend LLM calls: which model, under which token cap, with which fallback."""
 
 
 def main(arguments: list[str] | None = None) -> None:

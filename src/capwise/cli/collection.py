@@ -86,7 +86,7 @@ def collect(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Ask models your questions, grade the replies and write an outcome table.
+    """Ask models your questions, and write an outcome table.
 
     Every reply is saved as it arrives, so running the same command again goes on where it stopped.
     """

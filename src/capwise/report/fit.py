@@ -15,8 +15,6 @@ from capwise.study.fit import Fit
 from capwise.study.replay import PolicyReplay
 from capwise.study.standing import Standing
 
-_MAX_STAGE_ROWS = 6
-
 
 def render_fit(fit: Fit, folder: Path) -> RenderableType:
     return spaced(
@@ -65,7 +63,7 @@ def render_replay(result: PolicyReplay) -> RenderableType:
         gain = with_interval(vars(result.standing), "frontier_gain", points)
         parts.append(text(f"{_against(result.standing)} Against the best mix of arms at this spend: {gain}."))
     parts.append(render_figures(result))
-    if len(result.stages) <= _MAX_STAGE_ROWS:
+    if result.stages["stage"].is_unique:  # many plans' stages would fill screens, and are in --json
         parts.append(render_stages(result))
     if len(result.domains) > 1:
         parts.append(render_domains(result))
