@@ -22,7 +22,9 @@ def test_a_budget_holds_on_new_questions():
 
 def test_the_plan_for_unfamiliar_questions_meets_the_objective_by_itself():
     log = planted(240)
-    assert fit(log, PRICES, max_drop=1, max_stages=1).route("Hej").stages[0].model == "large"
+    cheapest = report(log, max_drop=1, max_stages=1)
+    assert (cheapest.family, cheapest.policy.route("Hej").stages[0].model) == ("router", "large")
+    assert cheapest.standing.saving_low > 0.8
     assert fit(log, PRICES, budget=1, max_stages=1).route("Hej").stages[0].model != "large"
 
 

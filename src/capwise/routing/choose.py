@@ -12,7 +12,7 @@ from capwise.routing.candidates import Candidates, Family
 from capwise.routing.menu import chosen
 from capwise.routing.objective import Objective
 from capwise.scoring.folds import FOLDS
-from capwise.scoring.frontier import exchange_rates
+from capwise.scoring.frontier import Frontier, exchange_rates
 from capwise.scoring.intervals import weighted_quantile
 
 _RATES, _FINE_RATES = 40, 13
@@ -142,7 +142,7 @@ class _Chooser:
                 error = self._error(score - top.rate * cost)
                 within_noise = max(saved * top.rate, gain) <= noise * error and saved <= 0.1 * option.cost_usd
                 if option.family is Family.FIXED_ARM:
-                    within_noise |= not any(self._clears(one, option) for one in options[1:])
+                    within_noise |= not any(map(self._clears, options[1:]))
             if within_noise:
                 return option
         return top
@@ -163,18 +163,19 @@ class _Chooser:
         relaxed = [nearest[at] for at in np.flatnonzero(self._excess(option))]
         return Choice(option, f"the nearest feasible request is {' '.join(relaxed)}", ())
 
-    def _clears(self, option: Option, arm: Option) -> bool:
-        """Whether an option beats every mix of fixed arms, judged at its own exchange rate."""
-        score, cost = self.candidates.menu.means[:, FOLDS]
-        utility = np.where(
-            self.candidates.offered(Family.FIXED_ARM)[FOLDS], score - option.rate * cost, -np.inf
-        )
-        rival = int(utility.argmax()) if np.isfinite(utility.max()) else arm.safe
-        earned = self.menu.score - option.rate * self.menu.cost_usd
-        gain = option.accuracy - option.rate * option.cost_usd - (score[rival] - option.rate * cost[rival])
-        return bool(
-            gain > _REAL_GAIN * self._error(chosen(earned, option.choice) - earned[:, rival]) + _SLACK
-        )
+    def _clears(self, option: Option) -> bool:
+        """Whether an option beats every mix of fixed arms that spends as much."""
+        arms = np.flatnonzero(self.candidates.offered(Family.FIXED_ARM)[FOLDS])
+        if not len(arms):
+            return True
+        score, cost = self.menu.means[:, FOLDS, arms]
+        gain = option.accuracy - Frontier(cost, score).accuracy_at(np.array([option.cost_usd]))[0]
+        # The noise is that against the arm at which the frontier's tangent touches.
+        reached = score + self.rates[:, None] * (option.cost_usd - cost)
+        tangent = reached.max(axis=1).argmin()
+        earned = self.menu.score - self.rates[tangent] * self.menu.cost_usd
+        error = self._error(chosen(earned, option.choice) - earned[:, arms[reached[tangent].argmax()]])
+        return bool(gain > _REAL_GAIN * error + _SLACK)
 
     def _along(
         self,
