@@ -11,7 +11,7 @@ cd "$scratch"
 
 demo_from() {
     "$uv" venv --quiet --python "$root/.venv/bin/python" "$1"
-    "$uv" pip install --quiet --python "$1" "$2"
+    "$uv" pip install --quiet --compile-bytecode --python "$1" "$2"
     "$1/bin/capwise" demo --out "$1-demo" >/dev/null
     test -s "$1-demo/report.html"
     "$1/bin/capwise" route "$1-demo/policy" "What is 12 * 7?"

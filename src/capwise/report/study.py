@@ -44,7 +44,7 @@ def render_study(study: Study, folder: Path) -> RenderableType:
         f"At {month.assumptions.volume:,} requests a month: {usd(month.monthly_spend_usd)}, "
         f"against {usd(month.baseline_monthly_spend_usd)}."
     ]
-    if month.holds_first_reply:
+    if any(plan.holds_first_reply for plan in fit.policy.plans):
         remarks.append(f"A held reply counts as escalated; {percent(month.escalation_rate)} go on otherwise.")
     hidden = len(study.warnings) - SHOWN_WARNINGS
     more = f" ({count(hidden, 'more warning')})" if hidden > 0 else ""
