@@ -134,6 +134,15 @@ def test_a_newer_journal_asks_for_an_upgrade(collect):
     assert "version 2 journal: upgrade" in collect().err
 
 
+def test_a_version_1_journal_opens_whole():
+    path = Path(__file__).with_name("journal-v1.jsonl")
+    journal, records = Journal(path), [json.loads(line) for line in path.read_text().splitlines()]
+    assert (len(journal.entries), journal.damaged_lines) == (3, 0)
+    for record in records:
+        assert journal.has_finished(record["key"])
+        assert journal.reply(record["key"]).text == record["reply"]["text"]
+
+
 def test_keys_of_existing_journals_stay_valid():
     model = ModelConfig(
         model="m", base_url="http://127.0.0.1:1/v1", system="Be brief.", temperature=0, seed=1

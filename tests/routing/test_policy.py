@@ -32,9 +32,10 @@ def test_a_cap_under_one_is_refused(router):
         router.route(COOKING, cap=0)
 
 
-def test_content_parts_and_line_endings_do_not_change_the_decision(router):
+def test_content_parts_line_endings_and_accents_do_not_change_the_decision(router):
     parts = [{"role": "user", "content": [{"type": "text", "text": COOKING}]}]
     assert router.route(parts) == router.route(COOKING) == router.route(f" {COOKING}\r\n")
+    assert router.route(f"{COOKING} Caf\u00e9") == router.route(f"{COOKING} Cafe\u0301")
 
 
 @pytest.mark.parametrize("text", ["Quelle heure est-il à Zürich ?", "你好", "<|endoftext|>", "", "\ud800"])
