@@ -15,6 +15,7 @@ from capwise.errors import CapwiseError
 VERSION = 1
 
 Result = Literal["accepted", "rejected", "raised", "truncated", "loop", "empty", "failed", "cancelled"]
+FINISHED: tuple[Result, ...] = ("accepted", "rejected", "raised")
 Status = Literal["accepted", "exhausted", "failed", "cancelled"]
 Group = Literal["policy", "baseline"]
 

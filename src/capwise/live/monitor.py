@@ -11,7 +11,7 @@ import pandas as pd
 
 from capwise.errors import CapwiseError
 from capwise.live import drift
-from capwise.live.decisions import Record, read_records
+from capwise.live.decisions import FINISHED, Record, read_records
 from capwise.live.drift import UNKNOWN, Estimate, Verdict
 from capwise.outcomes.cells import labels as read_labels_column
 from capwise.outcomes.cells import scores
@@ -32,7 +32,6 @@ _FIGURES: dict[str, tuple[str, Unit, int]] = {
     "mean_latency_s": ("latency_s", "s", -1),
 }
 _OF_GROUPS = ("cost_usd", "accuracy", "error_rate", "mean_latency_s")
-_FINISHED = ("accepted", "rejected", "raised")
 _MANY_AT_CAP = 0.03  # by chance, hardly one reply in a hundred ends on its cap's last token
 
 
@@ -173,10 +172,8 @@ def _row(record: Record) -> dict[str, object]:
         "spend_usd": record.cost_usd,
         "estimated_usd": sum(call.cost_usd for call in record.calls if call.cost_estimated),
         "answered": answered,
-        "served_cut": answered and results.isdisjoint(_FINISHED),
-        "stopped_at_cap": any(
-            c.result in _FINISHED and c.output_tokens == c.max_tokens for c in record.calls
-        ),
+        "served_cut": answered and results.isdisjoint(FINISHED),
+        "stopped_at_cap": any(c.result in FINISHED and c.output_tokens == c.max_tokens for c in record.calls),
         "faulty": "failed" in results,
         "raised": "raised" in results,
         "client_capped": any(c.max_tokens == record.client_max_tokens is not None for c in record.calls),

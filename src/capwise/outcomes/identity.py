@@ -14,10 +14,14 @@ from capwise.outcomes.wording import count
 _CALL = ["question_id", "model", "max_tokens"]
 
 
+def clean_question(question: str) -> str:
+    """One spelling, whatever system the text was typed on."""
+    return unicodedata.normalize("NFC", question.strip().replace("\r\n", "\n"))
+
+
 def question_id(question: str) -> str:
     """The id of a question that came without one."""
-    text = unicodedata.normalize("NFC", question.strip().replace("\r\n", "\n"))
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
+    return hashlib.sha256(clean_question(question).encode("utf-8", "replace")).hexdigest()[:16]
 
 
 class Runs:

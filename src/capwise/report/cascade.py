@@ -1,7 +1,7 @@
 """A cascade's replay in the terminal."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -12,6 +12,8 @@ from capwise.report.economics import per_thousand, render_economics, seconds, sp
 from capwise.report.terminal import percent, points, table, text, usd
 from capwise.study.cascade import Cascade
 from capwise.study.cascade_summary import ReplaySummary
+
+Figure = tuple[str, str, Callable[[float], str], str]  # label, field, its format, and the text beside it
 
 _MAX_DOMAINS = 15
 
@@ -32,7 +34,7 @@ def render_cascade(result: Cascade) -> RenderableType:
 
 
 def render_figures(result: ReplaySummary) -> RenderableType:
-    figures: list[tuple[str, str, Callable[[float], str], str]] = [
+    figures: list[Figure] = [
         ("Accuracy", "accuracy", percent, _number(result.successes)),
         ("Escalation rate", "escalation_rate", percent, _number(result.escalated)),
         ("Silent failures", "silent_failure_rate", percent, _number(result.silent_failures)),
@@ -43,13 +45,35 @@ def render_figures(result: ReplaySummary) -> RenderableType:
         ("Median latency", "median_latency_s", seconds, ""),
         ("p95 latency", "p95_latency_s", seconds, ""),
     ]
+    return figure_table(count(result.questions, "question"), "", "In all", result, figures)
+
+
+def figure_table(
+    title: str, column: str, beside: str, result: ReplaySummary, figures: Sequence[Figure]
+) -> RenderableType:
+    """A row for each figure that the log can give, with its interval."""
     values = vars(result)
     rows = [
-        (label, show(values[name]), f"{show(values[f'{name}_low'])} to {show(values[f'{name}_high'])}", total)
-        for label, name, show, total in figures
+        (label, show(values[name]), f"{show(values[f'{name}_low'])} to {show(values[f'{name}_high'])}", other)
+        for label, name, show, other in figures
         if math.isfinite(values[name])
     ]
-    return table((count(result.questions, "question"), "", "95% interval", "In all"), rows)
+    return table((title, column, "95% interval", beside), rows)
+
+
+def saving_phrase(values: Mapping[str, Any]) -> str:
+    """As in "saves 40.0% (35.0% to 45.0%)", for a baseline that is not free."""
+    if values["saving"] >= 0:
+        return f"saves {with_interval(values, 'saving', percent)}"
+    more = (percent(-values[name]) for name in ("saving", "saving_high", "saving_low"))
+    return "costs {} more ({} to {})".format(*more)
+
+
+def call_notes(result: ReplaySummary) -> Iterator[str]:
+    if result.derived_calls:
+        yield f"{count(result.derived_calls, 'call')} derived from runs at another cap."
+    if result.estimated_calls:
+        yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
 
 
 def render_stages(result: ReplaySummary) -> RenderableType:
@@ -97,13 +121,7 @@ def render_domains(result: ReplaySummary) -> RenderableType:
 
 def _verdict(result: Cascade) -> str:
     values = vars(result)
-    if not math.isfinite(result.saving):
-        cost = "the baseline is free"
-    elif result.saving >= 0:
-        cost = f"saves {with_interval(values, 'saving', percent)}"
-    else:
-        more = percent(-result.saving), percent(-result.saving_high), percent(-result.saving_low)
-        cost = "costs {} more ({} to {})".format(*more)
+    cost = saving_phrase(values) if math.isfinite(result.saving) else "the baseline is free"
     if math.isfinite(result.accuracy_difference):
         cost += f"; accuracy {with_interval(values, 'accuracy_difference', points)} points"
     return f"Against {result.baseline} alone: {cost}."
@@ -136,10 +154,7 @@ def _method(result: Cascade) -> Iterator[str]:
         yield "Figures and counts follow the traffic mix of --weights."
     if len(result.grid) > result.grid.questions():
         yield "A question's repeats share one count."
-    if result.derived_calls:
-        yield f"{count(result.derived_calls, 'call')} derived from runs at another cap."
-    if result.estimated_calls:
-        yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
+    yield from call_notes(result)
     yield f"Prices: {some(result.prices['source'].unique(), 10)}."
 
 

@@ -1,15 +1,22 @@
 """A policy and its figures in the terminal, just fitted or replayed on another log."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 from rich.console import Group, RenderableType
 
 from capwise.outcomes.wording import count, some
-from capwise.report.cascade import render_domains, render_figures, render_stages
+from capwise.report.cascade import (
+    Figure,
+    call_notes,
+    figure_table,
+    render_domains,
+    render_figures,
+    render_stages,
+    saving_phrase,
+)
 from capwise.report.economics import per_thousand, seconds, spaced, with_interval
-from capwise.report.terminal import percent, points, table, text, usd
+from capwise.report.terminal import percent, points, text, usd
 from capwise.scoring.intervals import ratio
 from capwise.study.fit import Fit
 from capwise.study.replay import PolicyReplay
@@ -36,9 +43,9 @@ def render_case(fit: Fit) -> RenderableType:
 
 
 def render_held_out(fit: Fit) -> RenderableType:
-    stands, values = fit.standing, vars(fit.held_out)
+    stands = fit.standing
     per_success = float(ratio(stands.baseline_cost_usd, stands.baseline_accuracy))
-    figures: list[tuple[str, str, Callable[[float], str], str]] = [
+    figures: list[Figure] = [
         ("Accuracy", "accuracy", percent, percent(stands.baseline_accuracy)),
         ("Cost per 1,000", "cost_usd", per_thousand, per_thousand(stands.baseline_cost_usd)),
         ("Cost per success", "cost_per_success_usd", usd, usd(per_success)),
@@ -47,13 +54,8 @@ def render_held_out(fit: Fit) -> RenderableType:
         ("Exhausted", "exhausted_rate", percent, ""),
         ("p95 latency", "p95_latency_s", seconds, ""),
     ]
-    rows = [
-        (label, show(values[name]), f"{show(values[f'{name}_low'])} to {show(values[f'{name}_high'])}", base)
-        for label, name, show, base in figures
-        if math.isfinite(values[name])
-    ]
     title = f"Out of fold, {count(fit.held_out.questions, 'question')}"
-    return table((title, "Policy", "95% interval", "Baseline"), rows)
+    return figure_table(title, "Policy", "Baseline", fit.held_out, figures)
 
 
 def render_replay(result: PolicyReplay) -> RenderableType:
@@ -67,23 +69,13 @@ def render_replay(result: PolicyReplay) -> RenderableType:
         parts.append(render_stages(result))
     if len(result.domains) > 1:
         parts.append(render_domains(result))
-    notes = [f"{percent(result.unfamiliar_rate)} of questions were unfamiliar."]
-    if result.derived_calls:
-        notes.append(f"{count(result.derived_calls, 'call')} derived from runs at another cap.")
-    if result.estimated_calls:
-        notes.append(f"Tokens are estimated in {count(result.estimated_calls, 'call')}.")
+    notes = [f"{percent(result.unfamiliar_rate)} of questions were unfamiliar.", *call_notes(result)]
     notes.append(f"Prices: {some(result.prices['source'].unique())}.")
     return spaced([*parts, text(" ".join(notes), "dim")])
 
 
 def _against(stands: Standing) -> str:
     values = vars(stands)
-    if not math.isfinite(stands.saving):
-        cost = "which is free,"
-    elif stands.saving >= 0:
-        cost = f"it saves {with_interval(values, 'saving', percent)}, with"
-    else:
-        more = (percent(-share) for share in (stands.saving, stands.saving_high, stands.saving_low))
-        cost = "it costs {} more ({} to {}), with".format(*more)
+    cost = f"it {saving_phrase(values)}, with" if math.isfinite(stands.saving) else "which is free,"
     difference = with_interval(values, "accuracy_difference", points)
     return f"Against {stands.baseline}, {cost} accuracy {difference} points."

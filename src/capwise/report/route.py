@@ -1,7 +1,5 @@
 """A policy's decisions in the terminal."""
 
-from textwrap import shorten
-
 from rich.console import Group, RenderableType
 
 from capwise.live.routes import Route, Routes
@@ -56,7 +54,7 @@ def _predicted(success: float, cost_usd: float) -> str:
 
 
 def _start(question: str, width: int) -> str:
-    start = shorten(question[: 10 * width], 10 * width)
+    start = " ".join(question[: 10 * width].split())
     return start if len(start) <= width else f"{start[: width - 3]}..."
 
 

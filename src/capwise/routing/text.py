@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from capwise.outcomes.grid import Floats, Ints
+from capwise.outcomes.identity import clean_question
 from capwise.outcomes.tokens import estimate_tokens
 
 TERM_BITS = 20
@@ -101,7 +101,7 @@ class Questions:
 
     @classmethod
     def of(cls, texts: Sequence[str], tokens: Sequence[int] | None = None) -> "Questions":
-        texts = [unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip()) for text in texts]
+        texts = [clean_question(text) for text in texts]
         counted = [estimate_tokens(text) for text in texts] if tokens is None else tokens
         values = np.array([statistics(text) for text in texts], np.float32)
         return cls(texts, count_terms(texts), values, np.array(counted, float))

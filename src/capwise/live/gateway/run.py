@@ -9,7 +9,7 @@ from typing import Any
 
 from capwise.live import replies
 from capwise.live.chat import build_request
-from capwise.live.decisions import Call, Result, Status
+from capwise.live.decisions import FINISHED, Call, Result, Status
 from capwise.live.deploying import smaller_cap
 from capwise.live.gateway.deployment import Deployment
 from capwise.live.gateway.request import Chat
@@ -64,7 +64,7 @@ class Run:
         """
         candidates = self.attempts[-1:] if relayed else self.attempts
         for attempt in reversed(candidates):
-            if attempt.call.result in ("accepted", "rejected", "raised"):
+            if attempt.call.result in FINISHED:
                 return "accepted" if attempt.call.result == "accepted" else "exhausted", attempt
         return ("failed", None) if candidates[-1].call.result == "failed" else ("exhausted", candidates[-1])
 

@@ -10,12 +10,12 @@ from capwise.outcomes.wording import count
 from capwise.report.economics import with_interval
 from capwise.report.terminal import percent, points
 from capwise.routing.candidates import Family
+from capwise.scoring.intervals import ROUNDING
 from capwise.study.fit import Fit
 from capwise.study.standing import Standing
 from capwise.study.whole import Study
 
 _SHOWS = 0.0005  # a smaller share is printed as 0.0
-_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ def _against_fixed_arms(fit: Fit) -> Iterator[str]:
     if fit.family == Family.FIXED_ARM.value:
         return
     gain = with_interval(vars(fit.standing), "frontier_gain", points)
-    if fit.standing.frontier_gain_low > _ROUNDING:
+    if fit.standing.frontier_gain_low > ROUNDING:
         stands = "It beats"
     else:
         stands = (
             "It is worse than"
-            if fit.standing.frontier_gain_high < -_ROUNDING
+            if fit.standing.frontier_gain_high < -ROUNDING
             else "It is not clearly better than"
         )
     yield f"{stands} the best mix of fixed arms at the same spend: {gain} points."
