@@ -2,7 +2,7 @@
 
 Usage: python -m experiments.ablation [LOG ...]
 Each log is fitted on 200 and on 1,000 questions, several times, and scored on the others of a sample of
-2,000. "All" fits on four fifths of the whole log, in as many of five folds as score 2,000 questions.
+4,000. "All" fits on four fifths of the whole log, in as many of five folds as score 4,000 questions.
 Taking out a part repeats only the steps that it belongs to: the others keep the whole method's results.
 """
 
@@ -29,15 +29,26 @@ from capwise.replay.intervals import Bootstrap
 from capwise.replay.scores import Curve, FrontierScores
 from capwise.study.folds import Division, divide
 from capwise.study.prepare import Job, prepare_job
-from capwise.train import hazard
 from capwise.train.candidates import Family, Learner
 from capwise.train.examples import Split
 from capwise.train.parallel import quiet
 from capwise.train.shrinkage import Shrinkage
 from experiments.common import DATA, OUT, joined, mean_cell, print_table
+from experiments.generated import GENERATED, generate
 
-LOGS = ("zeroeval", "price-reversal", "mmlu-pro", "paretobandit", "gsm8k", "mmlu", "lineage", "cap-sweep")
-SAMPLE, DRAWS, RATES = 2000, {"200": 3, "1000": 2, "all": 1}, 40
+LOGS = (
+    "zeroeval",
+    "price-reversal",
+    "mmlu-pro",
+    "paretobandit",
+    "gsm8k",
+    "mmlu",
+    "lineage",
+    "cap-sweep",
+    "templates",
+)
+SAMPLE, DRAWS, RATES = 4000, {"200": 4, "1000": 3, "all": 1}, 40
+TINY = ("lineage", "cap-sweep")  # under 200 questions: shown, but their noise would swamp the means
 WHOLE = "The whole method closes"
 
 ENCODER, TREES = "train.blend.fit_encoder", "train.blend.fit_hazard"
@@ -60,12 +71,6 @@ def without_learner(index: int) -> Change:
     return then(lambda scores: scores * (np.arange(scores.shape[1]) != index)[:, None, None])
 
 
-def without_trees(rounds: int) -> Change:
-    return lambda boost: (
-        lambda *given: boost(*given[:-2], 1, {"eta": 0}) if given[-2] == rounds else boost(*given)
-    )
-
-
 def unlearned(verdicts: Any) -> Any:
     def make(replies: Any, *rest: Any) -> Any:
         replies = copy.copy(replies)
@@ -77,12 +82,10 @@ def unlearned(verdicts: Any) -> Any:
 
 # For each part: the steps to repeat, the name to patch, and how.
 PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
-    "Light ridge": ((ENCODER, TREES), "train.encoder._scores", without_learner(0)),
-    "Strong ridge": ((ENCODER, TREES), "train.encoder._scores", without_learner(1)),
-    "Neighbours": ((ENCODER, TREES), "train.encoder._scores", without_learner(2)),
+    "Ridge": ((ENCODER, TREES), "train.encoder._scores", without_learner(0)),
+    "Neighbours": ((ENCODER, TREES), "train.encoder._scores", without_learner(1)),
     "Text statistics": ((ENCODER, TREES), "train.encoder._standardise", then(np.zeros_like)),
-    "Trees for finishing": ((TREES,), "train.hazard.boost", without_trees(hazard._FINISH_ROUNDS)),
-    "Trees for being right": ((TREES,), "train.hazard.boost", without_trees(hazard._RIGHT_ROUNDS)),
+    "Trees": ((TREES,), "train.hazard._SETTINGS", constant({"eta": 0})),
     "The stack (trees alone)": ((), "train.blend._shares", then(lambda shares: np.eye(len(shares))[-2])),
     "Each model's curve over difficulty": ((), "train.blend._CURVE_ALPHA", constant(1e12)),
     "Bends in the curves": ((), "predict.predictor._CENTRES", lambda centres: centres + 100),
@@ -94,7 +97,6 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
         constant(lambda *_: Shrinkage([0.5])),
     ),
     "Penalty on stages": ((SHORTLIST,), "train.shortlist._STAGE_PENALTY", constant(0)),
-    "Search by region": ((SEARCH, SHORTLIST), "train.candidates._REGIONS", constant(1)),
     "Third stage": ((SEARCH, SHORTLIST), SEARCH, lambda search: lambda *given: search(*given[:-1], 2)),
     "Learned check": ((CHECK, SEARCH, SHORTLIST), CHECK, unlearned),
     "Its reading of the reply's words": (
@@ -108,6 +110,8 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
 @lru_cache(1)
 def load(name: str, sampled: bool) -> Job:
     """Where a log has no prices, these stand in: a dearer model is one that is more often right."""
+    if name in GENERATED:
+        return prepare_job(*generate(*GENERATED[name]), {}, quiet)
     folder = DATA / name
     log = read_log(
         folder / "outcomes.parquet" if folder.exists() else sorted(DATA.rglob(f"routellm/**/{name}*.csv"))
@@ -169,7 +173,8 @@ def report(runs: pd.DataFrame) -> None:
     runs = runs.set_index(["log", "size"]).dropna()
     earned = runs.rsub(runs[WHOLE], axis=0).assign(**{WHOLE: runs[WHOLE]})
     cells = earned.groupby(["log", "size"], sort=False).mean()
-    sizes, logs = (cells.groupby(level, sort=False).mean() for level in ("size", "log"))
+    logs, cells = cells.groupby("log", sort=False).mean(), cells.drop(list(TINY), errors="ignore")
+    sizes = cells.groupby("size", sort=False).mean()
     print_table(
         ("Points of the gap earned", *sizes.index, "Mean over logs and sizes"),
         [(part, *(f"{one:.1f}" for one in sizes[part]), mean_cell(cells[part].to_numpy())) for part in cells],

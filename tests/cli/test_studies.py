@@ -84,7 +84,7 @@ def test_evaluate_shows_the_router_beside_every_baseline(cli, inputs):
 def test_route_one_question(cli, folder):
     route = cli("route", folder / "policy", COOKING, "--cap", 300, "--json").json
     assert (route["model"], route["max_tokens"]) == ("small", 300)
-    assert "TreeSHAP" in cli("route", folder / "policy", COOKING, "--explain").out
+    assert "SHAP" in cli("route", folder / "policy", COOKING, "--explain").out
     assert "unlike the training data" in cli("route", folder / "policy", "[bold]Hej[/bold]").out
 
 

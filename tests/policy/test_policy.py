@@ -71,7 +71,7 @@ def test_an_explanation_names_the_plan_and_the_words_behind_it(router):
     assert explanation.plans.query("chosen")["plan"].tolist() == [str(router.route(COOKING))]
     assert explanation.words["word"].iloc[0] in COOKING.split()[3:9]
     assert explanation.words["effect"].iloc[0] > 0
-    assert "success" in explanation.features.query("part == 'right if it finishes'")["feature"].iloc[0]
+    assert "success" in explanation.features.query("part == 'success'")["feature"].iloc[0]
 
 
 def test_a_fixed_policy_has_no_predictions():

@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from capwise import CapwiseError, Policy, cascade, compose_plan, replay_policy
@@ -83,6 +84,18 @@ def test_where_more_money_buys_nothing_it_says_so():
     result = saved(LOG, budget=50)
     assert result.policy.at().plans == result.policy.ladder[-1].plans
     assert "more money buys nothing" in result.reason
+
+
+@pytest.mark.parametrize(("lost", "spends"), [(0, True), (40, False)])
+def test_a_budget_is_not_spent_on_a_small_gain_that_may_be_noise(lost, spends):
+    """The dear model is 0.4 points ahead: by 4 questions and no loss, or by 44 gained and 40 lost."""
+    number = np.random.default_rng(0).permutation(1000)
+    right = {"small": number >= 204 + lost, "large": (number >= 200) & (number < 1000 - lost)}
+    common = {"question": np.arange(1000).astype(str), "input_tokens": 100, "output_tokens": 10}
+    log = pd.concat(pd.DataFrame({**common, "model": name, "correct": one}) for name, one in right.items())
+    result = saved(log, budget=0.2)  # about half of what the dear model costs
+    assert (1000 * result.forecast.cost_usd > 0.18) == spends
+    assert ("buys nothing beyond noise" in result.reason) != spends
 
 
 def test_a_confidence_lowers_the_risk_of_a_larger_drop_to_what_was_asked():

@@ -51,6 +51,21 @@ def test_on_average_each_plan_is_predicted_to_do_and_cost_what_it_did(candidates
     assert candidates.final.cost_usd.mean(axis=0) == pytest.approx(cost, rel=0.1)
 
 
+def test_the_terms_of_an_explanation_add_up_to_the_stacks_prediction(candidates):
+    blend, questions = candidates.predictor.arms, candidates.verdicts.examples.questions
+    top = blend.layout.top
+    average, terms = blend.average[top], blend.contributions(questions)["success"]
+    explained = average + sum(terms.values())[:, top] * average * (1 - average)
+    predicted = blend.predict(questions)
+    inside = predicted.familiar[:, None] & (explained > 0.05) & (explained < 0.9)
+    assert (explained * blend.scale[top])[inside] == pytest.approx(
+        predicted.success[:, top][inside],
+        abs=0.005,  # success is also kept from falling with the cap
+    )
+    spread = {name: one.std(axis=0).mean() for name, one in terms.items()}
+    assert spread["success by ridge"] + spread["success by neighbours"] > spread["difficulty and length"]
+
+
 def test_penalties_pick_what_the_shrunk_predictions_would(candidates):
     shortlist, final, rate = candidates.shortlist, candidates.final, np.array([300.0])
     penalties, version = Shrinkage([0.4]).penalties(shortlist, rate), np.full(200, 5)

@@ -83,7 +83,7 @@ def assert_runs_as_replayed(policy, log, tmp_path):
 def test_the_searchs_totals_are_the_replays():
     verdicts = verdicts_of(*log_of(ragged, {"a": 0.5, "b": 0.6, "c": 0.9}, [1, 2, 9]), caps=[64, 256])
     examples, split = verdicts.examples, verdicts.split
-    blocks = search._Blocks(split, np.arange(len(split.train)) % 2)
+    blocks = search._Blocks(split)
     scorer, random, kinds = (
         search._Scorer(verdicts, blocks, examples.cost_usd),
         np.random.default_rng(0),
@@ -128,8 +128,8 @@ def test_the_request_check_is_found_where_requests_have_tools(tmp_path):
 def test_of_two_like_models_the_likelier_reply_is_served(tmp_path):
     log, prices = log_of(confident, {"a": 0.7, "b": 0.7}, [1, 1])
     verdicts = verdicts_of(log, prices)
-    usable, region = np.ones(len(verdicts.examples.arms), bool), np.zeros(len(verdicts.split.train), int)
-    found = search.search(verdicts, usable, verdicts.examples.cost_usd, region, 2)
+    usable = np.ones(len(verdicts.examples.arms), bool)
+    found = search.search(verdicts, usable, verdicts.examples.cost_usd, 2)
     assert any(plan.stages[-1].check == LIKELIEST for plan in found)
     picked, score = verdicts.picked((0, len(usable) - 1)), verdicts.examples.score[:, [0, -1]]
     assert score[np.arange(SIZE), picked][::4].mean() > 0.95 * score.max(axis=1)[::4].mean()

@@ -36,11 +36,13 @@ MARKUP = (
         "assistantfinal",
     ),
 )
+# And one of these, which is several times quicker still.
+_OPENINGS = ("<", "[", "\u25c1", "analysis", "assistantfinal")
 
 
 def visible(text: str) -> str:
     """The text without the model's thinking and end tokens. A thought that never closes leaves nothing."""
-    if not any(map(text.__contains__, MARKUP)):
+    if not any(map(text.__contains__, _OPENINGS)) or not any(map(text.__contains__, MARKUP)):
         return text.strip()
     # Some chat templates open the thought in the prompt, so only its end shows.
     if ends := deque(_THOUGHT_END.finditer(text), maxlen=1):

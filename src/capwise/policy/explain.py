@@ -1,4 +1,4 @@
-"""What drove a decision, and which features matter overall, by TreeSHAP."""
+"""What drove a decision, and which features matter overall, by SHAP values."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -23,9 +23,9 @@ _MAX_WORDS = 500
 
 
 @runtime_checkable
-class HasTrees(Protocol):
+class HasContributions(Protocol):
     def contributions(self, questions: Questions) -> dict[str, dict[str, Floats]]:
-        """For each tree model and feature, [questions, arms] TreeSHAP values in log-odds."""
+        """For each part of the method and each feature, [questions, arms] SHAP values in log-odds."""
 
 
 @runtime_checkable
@@ -44,7 +44,7 @@ class Explanation:
 
 
 def importance(predictor: object, questions: Questions) -> "pd.DataFrame":
-    """part, feature, importance: the mean absolute TreeSHAP value, in log-odds."""
+    """part, feature, importance: the mean absolute SHAP value, in log-odds."""
     import pandas as pd
 
     rows = [
@@ -104,7 +104,7 @@ def explain(
 def _contributions(predictor: object, questions: Questions) -> dict[str, dict[str, Floats]]:
     if isinstance(predictor, Predictor):
         return _contributions(predictor.arms, predictor.embedded(questions))
-    return predictor.contributions(questions) if isinstance(predictor, HasTrees) else {}
+    return predictor.contributions(questions) if isinstance(predictor, HasContributions) else {}
 
 
 def _largest(values: dict[str, float]) -> list[tuple[str, float]]:

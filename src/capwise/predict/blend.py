@@ -1,4 +1,4 @@
-"""The default method: ridges and neighbours on the request, XGBoost on those, and a stack of them all."""
+"""The default method: a ridge and neighbours on the request, XGBoost on those, and a stack of them all."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from capwise.predict.hazard import Hazard
 from capwise.predict.layout import Layout
 from capwise.predict.predictor import RIGHT, Estimates, smooth_basis
 from capwise.predict.rows import Rows
+
+_LEAST_SLOPE = 0.02  # that at an accuracy of 98%: at 100%, log-odds have none
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,19 @@ class Blend:
         return Estimates(np.maximum.accumulate(success + lift, axis=1) - lift, output_tokens, familiar)
 
     def contributions(self, questions: Questions) -> dict[str, dict[str, Floats]]:
-        return self.hazard.contributions(self.encoder.read(questions), self.layout)
+        """The stack is linear, so its SHAP values are its terms. They are put in log-odds at the average."""
+        encoding, layout, learners = self.encoder.read(questions), self.layout, self.encoder.learners
+        inputs = stack_inputs(encoding, self.hazard.predict(encoding, layout), layout)
+        average, terms = self.average[layout.top], {}
+        for at, learner in enumerate(learners):
+            own = slice(at * len(average), (at + 1) * len(average))
+            terms[f"success by {learner}"] = inputs[:, own] @ self.weights[own]
+        terms["difficulty and length"] = inputs @ self.weights - average - sum(terms.values())
+        slope = np.maximum(average * (1 - average), _LEAST_SLOPE)
+        return {
+            "finishes under the cap": self.hazard.contributions(encoding, layout, learners),
+            "success": {name: (term / slope)[:, layout.model] for name, term in terms.items()},
+        }
 
     def term_effects(self, terms: Rows, model: int) -> Floats:
         return self.encoder.term_effects(terms, model)

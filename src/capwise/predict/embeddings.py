@@ -20,7 +20,7 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _TOKENIZER = "tokenizer.json"
 _MAX_TOKENS = 256  # what MiniLM is published with; it also bounds the time that a request takes
-_MAX_CHARACTERS = 20 * _MAX_TOKENS
+_MAX_CHARACTERS = 20 * _MAX_TOKENS  # more than those tokens span, so the rest need not be tokenised
 
 
 @dataclass(frozen=True)

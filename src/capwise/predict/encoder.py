@@ -10,10 +10,6 @@ from capwise.predict.peers import Regression
 from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Familiarity, Vocabulary
 
-# A light ridge picks up templates, a strong one broad topics, and neighbours small families of questions.
-# The last two are there only with embeddings, and know a paraphrase for what it is.
-LEARNERS = ("light ridge", "strong ridge", "neighbours", "ridge on embeddings", "neighbours by embeddings")
-
 _STATISTICS_SCALE = 0.1  # ten statistics beside a row of text that has length 1
 _PRIOR_WEIGHT = 1e-2  # one neighbour at a similarity of about 0.2
 _CHUNK = 64  # questions whose similarities to all training trials are held at once
@@ -31,7 +27,9 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns questions into `Encoding`."""
+    """A ridge picks up topics, and neighbours small families of questions. With embeddings, one more of each
+    knows a paraphrase for what it is.
+    """
 
     vocabulary: Vocabulary
     centre: Floats  # [STATISTICS]
@@ -42,6 +40,12 @@ class Encoder:
     overall_spread: Floats  # [2]
     familiarity: Familiarity
     on_embeddings: tuple[Regression, ...]
+
+    @property
+    def learners(self) -> tuple[str, ...]:
+        ridges = self.weights.shape[1] // (self.outcomes.shape[1] - 1)  # some stored policies have two
+        embedded = ("ridge on embeddings", "neighbours by embeddings")[: len(self.on_embeddings)]
+        return *("ridge", "strong ridge")[:ridges], "neighbours", *embedded
 
     def read(self, questions: Questions) -> Encoding:
         words = self.vocabulary.weigh(questions.terms)
@@ -55,7 +59,7 @@ class Encoder:
         return Encoding(scores, statistics, _overall(scores) / self.overall_spread, familiar)
 
     def term_effects(self, terms: Rows, model: int) -> Floats:
-        """What each row's terms add to the model's success, in the light ridge."""
+        """What each row's terms add to the model's success, in the ridge."""
         return (self.vocabulary.weigh(terms) @ self.weights)[:, model]
 
 

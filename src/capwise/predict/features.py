@@ -31,7 +31,7 @@ _PART_OF_BLOCK = np.repeat(np.arange(len(PARTS), dtype=np.int8), np.diff(_FIRST)
 # What is read of each part is bounded, which bounds the time of routing and of fitting.
 _ENDS = 250  # characters whose words are read, from each end of a system prompt or an earlier turn
 _SENTENCE_ENDS = 8000  # characters whose sentences are read, from each end of a system prompt
-_MAX_TAGS = 256
+_MAX_TAGS = 256  # of each part
 _BATCH = 500  # requests whose terms are held as Python objects at once
 _LOOK_BACK = 3  # user messages
 _FOLLOW_UP_TOKENS = 8  # "Sounds good, please do that." has 7

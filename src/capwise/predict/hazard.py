@@ -1,15 +1,16 @@
-"""Reply length as a censored quantity: one XGBoost model for "finishes under this cap, having passed the
-last", and one for "right, given that it finishes there", both shared by all models.
+"""Reply length as a censored quantity: one XGBoost model, shared by all models, for "finishes under this cap,
+having passed the last".
 
 Summing over caps gives a success chance that cannot fall with the cap, and the tokens to expect.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from capwise.core.arrays import Floats
-from capwise.predict.encoder import LEARNERS, Encoding
+from capwise.predict.encoder import Encoding
 from capwise.predict.layout import Layout
 from capwise.predict.predictor import Estimates
 from capwise.predict.text import STATISTICS
@@ -24,29 +25,25 @@ _SHARED = (
 @dataclass(frozen=True)
 class Hazard:
     finishes: Trees
-    right: Trees
     traits: Floats  # [arms, 4]: the last of the features
-    margins: Floats  # [(finishes, right), arms]: log-odds that ignore the question
+    margins: Floats  # [(finishes here, right if it does), arms]: log-odds that ignore the question
     tokens: Floats  # [(finished here, cut here), arms]: mean output tokens
+    right: Trees | None = None  # added to the second margin. Only some stored policies have it.
 
     def predict(self, encoding: Encoding, layout: Layout) -> Estimates:
         return self.estimate(features_of(encoding, layout, self.traits), layout)
 
-    def contributions(self, encoding: Encoding, layout: Layout) -> dict[str, dict[str, Floats]]:
-        learners = LEARNERS[: encoding.scores.shape[1]]
+    def contributions(self, encoding: Encoding, layout: Layout, learners: Sequence[str]) -> dict[str, Floats]:
         names = [f"{target} by {one}" for one in learners for target in ("success", "length")] + list(_SHARED)
-        rows = features_of(encoding, layout, self.traits).reshape(-1, len(names))
-        parts = {"finishes under the cap": self.finishes, "right if it finishes": self.right}
-        shape = len(names), -1, len(self.traits)
-        return {
-            part: dict(zip(names, trees.contributions(rows).T.reshape(shape), strict=True))
-            for part, trees in parts.items()
-        }
+        values = self.finishes.contributions(
+            features_of(encoding, layout, self.traits).reshape(-1, len(names))
+        )
+        return dict(zip(names, values.T.reshape(len(names), -1, len(self.traits)), strict=True))
 
     def estimate(self, features: Floats, layout: Layout) -> Estimates:
         rows, shape = features.reshape(-1, features.shape[2]), features.shape[:2]
         odds = np.exp(self.finishes.margin(rows).reshape(shape) + self.margins[0])
-        right = expit(self.right.margin(rows).reshape(shape) + self.margins[1])
+        right = expit(self.margins[1] + (self.right.margin(rows).reshape(shape) if self.right else 0))
         running = np.exp(-np.log1p(odds) @ layout.up_to)
         ends_here = running * odds
         tokens = (ends_here * self.tokens[0]) @ layout.up_to + running * self.tokens[1]

@@ -41,7 +41,7 @@ class Layout:
         return arms
 
 
-MAX_STAGES = 3
+MAX_STAGES = 3  # a fourth would multiply the search, and earned nothing steady
 
 
 @dataclass(frozen=True)

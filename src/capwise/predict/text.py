@@ -10,14 +10,14 @@ import numpy as np
 
 from capwise.predict.rows import Rows
 
-TERM_BITS = 20
+TERM_BITS = 20  # a million columns: few of a log's repeated terms collide
 STATISTICS = (
     *("characters", "words", "special characters", "LaTeX present", "word entropy", "largest number"),
     *("numbers", "lines", "share of digits", "share of capitals"),
 )
 
 _ENDS = 2000  # characters read from each end of a long text
-_BATCH = 2000
+_BATCH = 2000  # texts whose characters are held as arrays at once
 _SPACE, _LETTER, _DIGIT, _ALONE = range(4)
 # By code point, and fixed here so that a saved policy does not depend on Python's Unicode tables.
 # Symbols, and scripts from Thai on, many of which use no spaces, give a token a character.

@@ -53,7 +53,7 @@ class Bootstrap:
         return noise
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)  # a fit returns to the whole log, its folds and its domains; each is at most 16 MB
 def _resamples(blocks: int, seed: int, draws: int) -> tuple[Floats, Floats, Floats]:
     """Counts [1 + draws, blocks], an exponential [1 + draws] and two normals. Draw 0 changes nothing."""
     random = np.random.default_rng([seed, blocks])

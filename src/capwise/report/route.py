@@ -70,7 +70,7 @@ def _explanation(explanation: Explanation) -> list[RenderableType]:
     features = [(part, name, f"{value:+.2f}") for part, name, value in explanation.features.to_numpy()]
     parts: list[RenderableType] = [table(("Plans weighed", "Predicted\nsuccess", "Cost per\n1,000"), plans)]
     if features:
-        parts.append(table(("First stage (TreeSHAP)", "Feature", "Log-odds"), features, labels=2))
+        parts.append(table(("First stage (SHAP)", "Feature", "Log-odds"), features, labels=2))
     if len(explanation.words):
         words = ", ".join(f"{word} ({effect:+.2f})" for word, effect in explanation.words.to_numpy())
         parts.append(text(f"What most moves its chance of success: {words}."))

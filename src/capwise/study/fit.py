@@ -207,7 +207,7 @@ def _reason(job: Job, policy: Policy) -> str:
     else:
         reason = f"It is {goal}, and no simpler kind of policy does as well."
     if budget is not None and (spent := 1000 * policy.forecast.cost_usd) < UNSPENT * budget:
-        reason += f" It spends only ${spent:.3g}: within this budget, more money buys nothing."
+        reason += f" It spends only ${spent:.3g}: within this budget, more money buys nothing beyond noise."
     return reason
 
 

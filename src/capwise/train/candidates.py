@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
-from sklearn.cluster import KMeans
 
 from capwise.core.arrays import Bools, Floats, Ints
 from capwise.plans.check import Agrees, Check
@@ -25,8 +24,6 @@ from capwise.train.shortlist import Shortlist, best_plans
 from capwise.train.shrinkage import Shrinkage, fit_shrinkage
 from capwise.train.verdicts import Replies, Verdicts
 
-_REGIONS = 4  # each adds a dozen plans to the shortlist
-_REGION_TRIALS = 150  # fewer than this cannot tell which of so many plans is best
 _CONFIDENCES = (0.5, 0.7, 0.8, 0.9, 0.95)  # each about halves the silent failures that the last lets by
 
 
@@ -123,11 +120,9 @@ class Learner:
         if max_stages > 1:
             searched = copy.copy(verdicts)
             searched.split = verdicts.split.among(self._shared)
-            usable, region = self._usable & np.isin(examples.layout.model, self._models), self._regions()
+            usable = self._usable & np.isin(examples.layout.model, self._models)
             for cost in self._costs(objective):
-                for plan, versions in search(
-                    searched, usable, cost, region[self._shared], max_stages
-                ).items():
+                for plan, versions in search(searched, usable, cost, max_stages).items():
                     offered[plan] = offered.get(plan, versions) | versions
         if objective.max_silent_failure_rate is not None:
             offered |= {
@@ -142,16 +137,6 @@ class Learner:
         if max_stages > 1:
             shrinkage = fit_shrinkage(shortlist, split, unseen, split.mean(examples.cost_usd))
         return Candidates(verdicts, self._method.name, shortlist, predictor, unseen, final, shrinkage)
-
-    def _regions(self) -> Ints:
-        """Groups of training trials that the models find alike, each of which may want its own plans."""
-        split = self._verdicts.split
-        points = self._fitted.difficulty.scores[split.train].reshape(len(split.train), -1)
-        count = min(_REGIONS, len(np.unique(points, axis=0)) // _REGION_TRIALS)
-        if count < 2:
-            return np.zeros(len(points), int)
-        labels: Ints = KMeans(count, n_init=1, random_state=split.seed).fit(points.astype(float)).labels_
-        return labels
 
     def _costs(self, objective: Objective) -> list[Floats]:
         """Under a latency limit, the search is also run with time as a part, and as all, of the cost."""

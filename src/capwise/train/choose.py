@@ -22,9 +22,9 @@ from capwise.train.sweep import Sweep, sweep, with_selection
 # is more than fixed arms, another kind of it is a smaller step.
 _OVER_ARMS, _OVER_SIMPLER = 1.5, 0.5
 _LEAST_GAIN = 0.0005  # a point, or a mix, that adds less accuracy than this is not worth having
-# A margin for the error in the cost leaves at most this much of a budget, and of accuracy.
-_MOST_UNSPENT, _MOST_FORGONE = 0.05, 0.003
-_MAX_POINTS = 16
+_MOST_UNSPENT = 0.05  # of a budget, as a margin for the error in the cost
+_MOST_FORGONE = 0.003  # of accuracy, by that margin or by not paying for what may be noise
+_MAX_POINTS = 16  # each is stored with its plans and its forecast; mixing fills the gaps
 _HALVINGS, _MARGIN = 20, 1e-5  # of a mix's share: the margin keeps the stated drop inside the limit
 _FLAGS = ("--budget", "--max-drop", "--max-domain-drop", "--max-silent", "--max-p95")
 _DROPS, _LIMITS = slice(1, 3), slice(3, 5)
@@ -179,7 +179,10 @@ class _Chooser:
         error = np.hypot(self.points.error(point.outcomes.cost_usd), point.optimism.cost_error_usd)
         affordable_usd = _MOST_FORGONE / (_slope(ladder, point) or 1e-12)
         aim_usd = budget_usd - min(2 * error, _MOST_UNSPENT * budget_usd, affordable_usd)
-        if lower.cost_usd >= aim_usd or point.accuracy - lower.accuracy < _LEAST_GAIN:
+        # Where even the top of the ladder is within a standard error, a small gain is not worth paying for.
+        left = ladder[-1].outcomes.score - lower.outcomes.score
+        least = _MOST_FORGONE if self.split.mean(left) < self.points.error(left) else _LEAST_GAIN
+        if lower.cost_usd >= aim_usd or point.accuracy - lower.accuracy < least:
             yield float(int(full))
         else:
             yield _position_at(ladder, aim_usd * (1 - 1e-9))

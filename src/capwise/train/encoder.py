@@ -1,4 +1,4 @@
-"""Fitting the ridges and neighbours that read a question's wording."""
+"""Fitting the ridge and the neighbours that read a question's wording."""
 
 import numpy as np
 from scipy import sparse
@@ -19,10 +19,12 @@ from capwise.train.linear import csr, sparse_ridge
 from capwise.train.peers import best_setting, neighbours, ridges
 from capwise.train.vocabulary import fit_vocabulary
 
-_ALPHAS = (2.0, 15.0)  # the light and the strong ridge, on rows of unit length
+_ALPHA = 5.0  # on rows of unit length. The stack rescales the scores, so anything from 2 to 15 does as well.
+# A mean of a few neighbours is not shrunk as a ridge is, and its noise would drown the ridge in their sum.
+_NEIGHBOUR_SCALE = 1 / 3
 _LEAST_SPREAD = 0.2  # so that the few errors of a model that is nearly always right are not blown up
-_MAX_SHARING = 200  # the ridges learn commoner terms well, and leaving them out keeps neighbours linear
-_CHUNK = 2000
+_MAX_SHARING = 200  # the ridge learns commoner terms well, and leaving them out keeps neighbours linear
+_CHUNK = 2000  # questions whose similarities are held at once
 
 
 def fit_encoder(examples: Examples, split: Split) -> tuple[Encoder, Encoding]:
@@ -39,14 +41,14 @@ def fit_encoder(examples: Examples, split: Split) -> tuple[Encoder, Encoding]:
     targets -= split.mean(targets)
     targets = (targets / np.maximum(targets[train].std(axis=0), _LEAST_SPREAD)).astype(np.float32)
     features = sparse.hstack([words, _STATISTICS_SCALE * statistics], format="csr")
-    versions = np.concatenate(
-        [sparse_ridge(features[train], targets[train], split.fold_weight, alpha) for alpha in _ALPHAS], 2
-    )
+    versions = sparse_ridge(features[train], targets[train], split.fold_weight, _ALPHA)
 
     sharing = weighed[train].frequency(group[train])
     postings = (words[train] * (sharing <= _MAX_SHARING).astype(np.float32)).T.tocsr()
     postings.eliminate_zeros()
-    outcomes = (np.c_[targets[train], np.ones(len(train))] * split.weight[:, None]).astype(np.float32)
+    outcomes = (np.c_[_NEIGHBOUR_SCALE * targets[train], np.ones(len(train))] * split.weight[:, None]).astype(
+        np.float32
+    )
     parts = [split.unseen(features, versions), _neighbours(words, postings, outcomes, split)]
     kinds = (ridges, neighbours) if questions.embeddings.size else ()
     on_embeddings = [best_setting(kind, examples, split)(targets) for kind in kinds]

@@ -1,4 +1,4 @@
-"""Fitting the trees that predict whether a reply finishes, and whether it is right."""
+"""Fitting the trees that predict whether a reply finishes under each cap."""
 
 import numpy as np
 from scipy.special import logit
@@ -7,13 +7,12 @@ from capwise.core.arrays import Bools, Floats
 from capwise.predict.encoder import Encoding
 from capwise.predict.hazard import Hazard, features_of
 from capwise.predict.predictor import Estimates
-from capwise.predict.trees import Trees
 from capwise.train.examples import Examples, Split, by_halves
 from capwise.train.trees import boost
 
 # Shallow and strongly penalised, since labels are noisy and the features are already predictions.
-_SETTINGS = {"max_depth": 4, "eta": 0.3, "min_child_weight": 8, "lambda": 20, "max_bin": 32}
-_FINISH_ROUNDS, _RIGHT_ROUNDS = 20, 10  # more earn nothing; length is far more predictable than success
+_SETTINGS = {"max_depth": 4, "eta": 0.5, "min_child_weight": 8, "lambda": 20, "max_bin": 32}
+_ROUNDS = 10  # twice as many, at a lower rate, earn nothing
 _MAX_ROWS = 150_000  # bounds the time on a large log
 _PRIOR = 5  # replies' worth of the model's own accuracy, added to each cap's
 
@@ -44,22 +43,18 @@ def fit_hazard(examples: Examples, split: Split, encoding: Encoding) -> tuple[Ha
             result: Floats = (weight @ (values * where) + strength * prior) / (weight @ where + strength)
             return result
 
-        def trees(target: Floats | Bools, where: Bools, margin: Floats, rounds: int) -> Trees:
-            trial, arm = np.nonzero(where & trials[:, None])
-            if not len(trial):  # nothing ever finished
-                trial, arm = np.nonzero(trials[:, None])
-            keep = np.random.default_rng(split.seed).permutation(len(trial))[:_MAX_ROWS]
-            at = trial[np.sort(keep)], arm[np.sort(keep)]
-            return boost(
-                features[at], target[at] * 1.0, weight[at[0]] + 1e-9, margin[at[1]], rounds, _SETTINGS
-            )
-
+        trial, arm = np.nonzero(reached & trials[:, None])
+        if not len(trial):  # none of these trials was observed
+            trial, arm = np.nonzero(trials[:, None])
+        keep = np.sort(np.random.default_rng(split.seed).permutation(len(trial))[:_MAX_ROWS])
+        at = trial[keep], arm[keep]
         accuracy = mean(score, done[:, longest], 0.5, 0.1)
         margins = logit([mean(ends_here, reached, 0.5, 0.1), mean(score, ends_here, accuracy, _PRIOR)])
         cap = np.where(np.isfinite(layout.cap), layout.cap, 0)
         return Hazard(
-            trees(ends_here, reached, margins[0], _FINISH_ROUNDS),
-            trees(score, ends_here, margins[1], _RIGHT_ROUNDS),
+            boost(
+                features[at], ends_here[at] * 1.0, weight[at[0]] + 1e-9, margins[0, at[1]], _ROUNDS, _SETTINGS
+            ),
             traits,
             margins,
             np.array([mean(billed, ends_here, 0.75 * cap, 1e-6), mean(billed, observed & ~done, cap, 1e-6)]),

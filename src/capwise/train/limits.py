@@ -23,7 +23,7 @@ from capwise.predict.layout import Layout
 from capwise.train.billing import fit_billing
 
 _BY_CHANCE = 1e-3  # that a model lacks an outcome on every request of a kind, at its usual rate of failure
-_LEAST_REFUSED = 3
+_LEAST_REFUSED = 3  # requests: one or two failures say nothing, even of a model that never fails otherwise
 
 
 class LimitedGrid(Grid):

@@ -12,7 +12,7 @@ from capwise.core.arrays import Floats
 from capwise.predict.rows import Rows
 
 _TOLERANCE = 2e-3  # on the squared residual: a ridge this strong gains nothing from more
-_MAX_STEPS = 40
+_MAX_STEPS = 40  # bounds the time, should a solver not converge
 
 
 def csr(rows: Rows) -> sparse.csr_array:
@@ -63,9 +63,11 @@ def logistic(features: Floats, target: Floats, fold_weight: Floats, alpha: float
     """
     penalty = np.r_[0.05, np.full(features.shape[1] - 1, alpha)]
     weights, weight = np.zeros(features.shape[1]), fold_weight[-1]
+    rough = features.astype(np.float32)  # for the Hessian, which only steers the steps
     for _ in range(_MAX_STEPS):
         chance = expit(features @ weights)
-        hessian = (features.T * (weight * chance * (1 - chance))) @ features + np.diag(penalty)
+        scaled = rough * np.sqrt(weight * chance * (1 - chance), dtype=np.float32)[:, None]
+        hessian = scaled.T @ scaled + np.diag(penalty)
         step = np.linalg.solve(hessian, features.T @ (weight * (target - chance)) - penalty * weights)
         weights += step / max(1.0, np.abs(step).max() / 2)
         if np.abs(step).max() < 0.02:

@@ -14,7 +14,7 @@ from capwise.train.linear import csr, sparse_ridge
 _LEAST_OVERLAP = 0.25  # of the trials: one thinly run model must not cost the search most of the log
 _LEAST_MISSING = 10  # trials
 _EVIDENT = 4.0  # standard errors: each model takes four tests, and a false alarm should be rare
-_ALPHA = 5.0
+_ALPHA = 5.0  # the default method's, so that this finds what that could learn from
 
 
 def overlapping(examples: Examples, split: Split) -> tuple[Bools, Bools]:

@@ -17,7 +17,7 @@ from capwise.replay.frontier import exchange_rates
 from capwise.train.candidates import Candidates
 
 _LEAST_SAVING = 0.02  # of the spend: a smaller cap, or a mix, is not worth having for less
-_RATES = 40
+_RATES = 40  # over twice the points that a ladder keeps, since many rates give the same policy
 _RARE = 0.03  # a plan that fewer requests get is dropped, to keep the policy short
 _COST = 1  # the row of what `_replayed` gives
 _UNSTEADY = 0.5  # of requests: far more than sampling parts two halves by

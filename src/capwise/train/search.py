@@ -2,8 +2,8 @@
 
 A plan's total score and cost are sums of products of per-trial arrays: whether the trial is still waiting,
 and what the next call adds. So all plans that begin with the same arms are scored by one matrix product.
-Totals are kept by inner fold and by region of questions. Each version of the split then gets its own
-shortlist, which lets the inner folds measure what the search overfits.
+Totals are kept by inner fold. Each version of the split then gets its own shortlist, which lets the inner
+folds measure what the search overfits.
 """
 
 from collections import defaultdict
@@ -32,7 +32,6 @@ _RATES = 24  # about five to each factor of ten: between two, the best plan seld
 _REJECTED_SHARES = (0.1, 0.2, 0.35, 0.55, 0.75)  # where thresholds are tried; mixing fills the gaps
 _LEAST_FINISHED = 0.25  # of an early stage's replies: with fewer, it mostly adds a call's latency
 _LEAST_SAVING = 0.1  # by an early stage's cap, on the next larger that is tried: closer caps only fit noise
-_REGION_PRIOR = 0.1  # what other regions count towards a region's best plans, since routing will err
 _PICKING = 0.02  # over the root of the trials: what serving the likeliest must gain, as it cannot be streamed
 
 _Step = tuple[int, Check]  # an arm and its check
@@ -47,14 +46,13 @@ def cascade_models(examples: Examples, split: Split, usable: Bools) -> list[int]
     return sorted(list(dict.fromkeys(ranked.tolist()))[:MAX_MODELS])
 
 
-def search(
-    verdicts: Verdicts, usable: Bools, cost: Floats, region: Ints, max_stages: int
-) -> dict[Plan, Bools]:
-    """The plans that are best at some exchange rate, overall or in a region, each with the versions of the
-    split in which it is. `cost` is [trials, arms]; `region` is [training trials].
+def search(verdicts: Verdicts, usable: Bools, cost: Floats, max_stages: int) -> dict[Plan, Bools]:
+    """The plans that are best at some exchange rate, each with the versions of the split in which it is.
+
+    `cost` is [trials, arms].
     """
     examples, split = verdicts.examples, verdicts.split
-    blocks, rates = _Blocks(split, region), exchange_rates(split.mean(cost), _RATES)
+    blocks, rates = _Blocks(split), exchange_rates(split.mean(cost), _RATES)
     scorer, arms = _Scorer(verdicts, blocks, cost), np.flatnonzero(usable)
     early = _early_arms(examples, split, usable, cost)
     two, three = _Leaders(blocks, rates), _Leaders(blocks, rates)
@@ -216,22 +214,16 @@ def _cuts(values: Floats) -> list[float]:
 
 
 class _Blocks:
-    """Training trials in order of inner fold and region, and sums within each such block."""
+    """Training trials in order of inner fold, and sums within each such block."""
 
-    def __init__(self, split: Split, region: Ints) -> None:
-        key = split.inner * (region.max() + 1) + region
-        order = np.argsort(key, kind="stable")
-        self.trials, self.weight = (
-            split.train[order],
-            (split.weight[order] / split.weight.sum()).astype(np.float32),
-        )
-        starts = np.flatnonzero(np.diff(key[order], prepend=-1))
+    def __init__(self, split: Split) -> None:
+        order = np.argsort(split.inner, kind="stable")
+        folds, starts = np.unique(split.inner[order], return_index=True)
+        self.trials = split.train[order]
+        self.weight = (split.weight[order] / split.weight.sum()).astype(np.float32)
         self._spans = [slice(*span) for span in pairwise([*starts, len(order)])]
         self.shares = np.add.reduceat(self.weight, starts)
-        seen = split.inner[order][starts] != np.arange(FOLDS + 1)[:, None]
-        inside = region[order][starts] == np.unique(region)[:, None]
-        emphasis = np.vstack([np.ones(len(starts)), *(inside + _REGION_PRIOR if len(inside) > 1 else ())])
-        self.views = (emphasis[:, None] * seen).astype(np.float32)  # [1 + regions, versions, blocks]
+        self.seen = (folds != np.arange(FOLDS + 1)[:, None]).astype(np.float32)  # [versions, blocks]
 
     def rows(self, values: NDArray[Any]) -> Floats:
         """From [rows, trials]."""
@@ -243,38 +235,29 @@ class _Blocks:
 
 
 class _Leaders:
-    """The best plan so far in each contest, version and exchange rate.
-
-    The contests are among plans with no learned check, among all plans, and among all in each region.
-    """
+    """The best plan so far in each version and at each exchange rate: of all, and with no learned check."""
 
     def __init__(self, blocks: _Blocks, rates: Floats) -> None:
-        self._views, self._rates = blocks.views, rates.astype(np.float32)
-        self._best: dict[tuple[int, int, int], tuple[float, _Steps]] = {}
+        self._seen, self._rates = blocks.seen, rates.astype(np.float32)
+        self._best: dict[tuple[bool, int, int], tuple[float, _Steps]] = {}
 
     def offer(self, batch: Sequence[_Scored]) -> None:
         if not sum(len(one.index) for one in batch):
             return
         totals = np.concatenate([one.totals for one in batch], axis=2)
+        gain, spend = self._seen @ totals  # each [versions, plans]
         starts = np.cumsum([0, *(len(one.index) for one in batch)])
-        learned = np.concatenate([one.learned for one in batch])
-        for contest in range(-1, len(self._views)):
-            gain, spend = self._views[max(contest, 0)] @ totals  # each [versions, plans]
-            if contest < 0:
-                gain[:, learned] = -np.inf
-            # A region's totals are noisier, and do not bear so fine a sweep.
-            for step in range(0, len(self._rates), 2 if contest > 0 else 1):
-                utility = gain - self._rates[step] * spend
-                for version, winner in enumerate(utility.argmax(axis=1).tolist()):
-                    key, value = (contest, version, step), utility.item(version, winner)
-                    if value > self._best.get(key, (-np.inf,))[0]:
-                        part = int(starts.searchsorted(winner, "right")) - 1
-                        self._best[key] = value, batch[part].steps(winner - starts[part])
+        of_rules = np.where(np.concatenate([one.learned for one in batch]), -np.inf, gain)
+        for rules_only, step in product((True, False), range(len(self._rates))):
+            utility = (of_rules if rules_only else gain) - self._rates[step] * spend
+            for version, winner in enumerate(utility.argmax(axis=1).tolist()):
+                key, value = (rules_only, version, step), utility.item(version, winner)
+                if value > self._best.get(key, (-np.inf,))[0]:
+                    part = int(starts.searchsorted(winner, "right")) - 1
+                    self._best[key] = value, batch[part].steps(winner - starts[part])
 
     def leaders(self) -> Iterable[tuple[int, _Steps]]:
         return [(version, steps) for (_, version, _), (_, steps) in self._best.items()]
 
     def arms(self) -> set[tuple[int, ...]]:
-        """Those of each plan that leads over all regions."""
-        leading = (steps for (contest, _, _), (_, steps) in self._best.items() if contest <= 0)
-        return {tuple(arm for arm, _ in steps) for steps in leading}
+        return {tuple(arm for arm, _ in steps) for _, steps in self._best.values()}

@@ -54,7 +54,7 @@ def calibration_chart(evaluation: Evaluation) -> Chart:
 
 
 def importance_charts(evaluation: Evaluation) -> list[Chart]:
-    """One for each tree model that uses any feature."""
+    """One for each part of the method that uses any feature."""
     used, charts = evaluation.importance[evaluation.importance["importance"] > 0], []
     for position, (part, features) in enumerate(used.groupby("part")):
         top = features.nlargest(_FEATURES, "importance")
