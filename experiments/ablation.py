@@ -11,7 +11,6 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
 from unittest.mock import patch
@@ -33,22 +32,12 @@ from capwise.train.candidates import Family, Learner
 from capwise.train.examples import Split
 from capwise.train.parallel import quiet
 from capwise.train.shrinkage import Shrinkage
-from experiments.common import DATA, OUT, joined, mean_cell, print_table
+from experiments.common import DATA, OUT, SETS, joined, mean_cell, print_table
 from experiments.generated import GENERATED, generate
 
-LOGS = (
-    "zeroeval",
-    "price-reversal",
-    "mmlu-pro",
-    "paretobandit",
-    "gsm8k",
-    "mmlu",
-    "lineage",
-    "cap-sweep",
-    "templates",
-)
-SAMPLE, DRAWS, RATES = 4000, {"200": 4, "1000": 3, "all": 1}, 40
 TINY = ("lineage", "cap-sweep")  # under 200 questions: shown, but their noise would swamp the means
+LOGS = (*SETS, "paretobandit", "gsm8k", "mmlu", "templates", *TINY)
+SAMPLE, DRAWS, RATES = 4000, {"200": 4, "1000": 3, "all": 1}, 40
 WHOLE = "The whole method closes"
 
 ENCODER, TREES = "train.blend.fit_encoder", "train.blend.fit_hazard"
@@ -86,7 +75,11 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
     "Neighbours": ((ENCODER, TREES), "train.encoder._scores", without_learner(1)),
     "Text statistics": ((ENCODER, TREES), "train.encoder._standardise", then(np.zeros_like)),
     "Trees": ((TREES,), "train.hazard._SETTINGS", constant({"eta": 0})),
-    "The stack (trees alone)": ((), "train.blend._shares", then(lambda shares: np.eye(len(shares))[-2])),
+    "The stack's fitted weights": (
+        (),
+        "train.blend._shares",
+        then(lambda shares: np.full_like(shares, 1 / 3)),
+    ),
     "Each model's curve over difficulty": ((), "train.blend._CURVE_ALPHA", constant(1e12)),
     "Bends in the curves": ((), "predict.predictor._CENTRES", lambda centres: centres + 100),
     "The ridge for plans": ((), "train.predictor._ALPHA", constant(1e12)),
@@ -107,7 +100,6 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
 }
 
 
-@lru_cache(1)
 def load(name: str, sampled: bool) -> Job:
     """Where a log has no prices, these stand in: a dearer model is one that is more often right."""
     if name in GENERATED:
