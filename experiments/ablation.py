@@ -71,9 +71,9 @@ def unlearned(verdicts: Any) -> Any:
 
 # For each part: the steps to repeat, the name to patch, and how.
 PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
-    "Ridge": ((ENCODER, TREES), "train.encoder._scores", without_learner(0)),
-    "Neighbours": ((ENCODER, TREES), "train.encoder._scores", without_learner(1)),
-    "Text statistics": ((ENCODER, TREES), "train.encoder._standardise", then(np.zeros_like)),
+    "Ridge": ((ENCODER, TREES), "train.encoder.scores_of", without_learner(0)),
+    "Neighbours": ((ENCODER, TREES), "train.encoder.scores_of", without_learner(1)),
+    "Text statistics": ((ENCODER, TREES), "train.encoder.standardise", then(np.zeros_like)),
     "Trees": ((TREES,), "train.hazard._SETTINGS", constant({"eta": 0})),
     "The stack's fitted weights": (
         (),
@@ -97,6 +97,13 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
         "train.accept.sparse_ridge",
         then(np.zeros_like),
     ),
+}
+# Each stands in for the others, since all three say how hard a question is. So they are also taken out at once.
+OVERLAPPING = "Text statistics", "Each model's curve over difficulty", "The ridge for plans"
+TRIED = {
+    WHOLE: (),
+    **{part: (part,) for part in PARTS},
+    "Statistics, curves and the ridge for plans": OVERLAPPING,
 }
 
 
@@ -125,9 +132,11 @@ def curves(job: Job, training: Bools, test: Ints) -> Iterator[tuple[str, Curve]]
     def remembered(step: str) -> Change:
         return lambda run: lambda *given: kept[step] if step in kept else kept.setdefault(step, run(*given))
 
-    for part, (repeated, *change) in {WHOLE: ((), SEARCH, lambda same: same), **PARTS}.items():
+    for part, without in TRIED.items():
+        repeated = {step for one in without for step in PARTS[one][0]}
+        changes = [(step, remembered(step)) for step in STEPS if step not in repeated]
         with ExitStack() as patches:
-            for name, how in (*((step, remembered(step)) for step in STEPS if step not in repeated), change):
+            for name, how in (*changes, *(PARTS[one][1:] for one in without)):
                 patches.enter_context(patch(f"capwise.{name}", how(resolve_name(f"capwise.{name}"))))
             found = Learner(job.replies, split).candidates(job.max_stages, job.objective)
         outcomes = Curve(found.shortlist.score, found.shortlist.cost_usd)[test]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from capwise.core.arm import Arm
-from capwise.core.arrays import Bools, Floats
+from capwise.core.arrays import Bools
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import Request, RequestLike
@@ -18,6 +18,7 @@ from capwise.plans.plan import Plan
 from capwise.plans.rules import Combined, Function, UntrustedFunction
 from capwise.plans.spec import prepare, python_targets
 from capwise.policy import store
+from capwise.policy.at_cap import best_at_cap
 from capwise.policy.client import AsyncClient, Client, ClientRun, Endpoints, Served, as_request
 from capwise.policy.describe import describe, family_of
 from capwise.policy.explain import Explanation, explain
@@ -302,42 +303,15 @@ class Policy:
         return self._parts.predictor.predict(asked, self._parts.billing)
 
     def _at_cap(self, request: Request, cap: int, models: Collection[str] | None) -> Decision:
-        """Between the fitted caps, predictions are interpolated. No model gets more than it was run at."""
-        predictor, billing = self._parts.predictor, self._parts.billing
-        if predictor is None:
+        if self._parts.predictor is None:
             raise CapwiseError("This policy has one fixed plan and no predictions, so --cap cannot choose.")
-        asked, barred = self._parts.read(request), self._limits.barred(request)
+        asked = self._parts.read(request)
         prediction = self._predict(asked)
-        layout, tokens = predictor.layout, np.maximum(billing.input_tokens(asked.tokens)[0], asked.tokens)
-        options, unfit = [], []
-        for model, top in enumerate(layout.top.tolist()):
-            own: Bools = layout.model == model
-            caps: Floats = layout.cap[own]
-            if np.isinf(caps[-1]):
-                caps[-1] = caps[:-1].max(initial=cap - 1) + 1
-            arm = Arm(self._manifest.arms[top].model, int(min(cap, caps[-1])))
-            if models is not None and arm.model not in models:
-                continue
-            price = self._manifest.prices[arm.model]
-            if arm not in self._manifest.arms and not price.cuts_at(cap):
-                unfit.append(arm.model)
-                continue
-            window = price.context_window or np.inf
-            if tokens[top] + min(cap, caps[-1]) <= window and arm.model not in barred:
-                success = np.interp(cap, np.r_[0, caps], np.r_[0, prediction.success[0, : len(own)][own]])
-                options.append(
-                    (
-                        float(success),
-                        float(np.interp(cap, caps, prediction.cost_usd[0, : len(own)][own])),
-                        arm,
-                    )
-                )
-        if unfit and not options:
-            raise CapwiseError(f"The provider of {unfit[0]} would refuse or ignore a cap of {cap:,}.")
-        if not options:
+        tokens = np.maximum(self._parts.billing.input_tokens(asked.tokens)[0], asked.tokens)
+        usable = {*(self.fitted_models if models is None else models)} - {*self._limits.barred(request)}
+        if not (best := best_at_cap(cap, self._manifest, prediction, tokens, usable)):
             raise self._limits.refusal(request)
-        chance, cost, arm = min(options, key=lambda option: (-option[0], option[1]))
-        familiar = bool(prediction.familiar[0])
+        (arm, chance, cost), familiar = best, bool(prediction.familiar[0])
         note = (
             "" if familiar else "The question is unlike the training data, so the predictions are less sure."
         )

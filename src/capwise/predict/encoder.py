@@ -10,7 +10,7 @@ from capwise.predict.peers import Regression
 from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Familiarity, Vocabulary
 
-_STATISTICS_SCALE = 0.1  # ten statistics beside a row of text that has length 1
+STATISTICS_SCALE = 0.1  # ten statistics beside a row of text that has length 1
 _PRIOR_WEIGHT = 1e-2  # one neighbour at a similarity of about 0.2
 _CHUNK = 64  # questions whose similarities to all training trials are held at once
 
@@ -49,21 +49,21 @@ class Encoder:
 
     def read(self, questions: Questions) -> Encoding:
         words = self.vocabulary.weigh(questions.terms)
-        statistics = _standardise(questions.statistics, self.centre, self.spread)
+        statistics = standardise(questions.statistics, self.centre, self.spread)
         columns = words.width
-        ridges = words @ self.weights[:columns] + (_STATISTICS_SCALE * statistics) @ self.weights[columns:]
+        ridges = words @ self.weights[:columns] + (STATISTICS_SCALE * statistics) @ self.weights[columns:]
         parts = [ridges, _neighbours(words, self.postings, self.outcomes)]
         parts += [regression.regress(questions) for regression in self.on_embeddings]
-        scores = _scores(parts)
+        scores = scores_of(parts)
         familiar = self.familiarity.of(self.vocabulary.known(questions.terms))
-        return Encoding(scores, statistics, _overall(scores) / self.overall_spread, familiar)
+        return Encoding(scores, statistics, overall_of(scores) / self.overall_spread, familiar)
 
     def term_effects(self, terms: Rows, model: int) -> Floats:
         """What each row's terms add to the model's success, in the ridge."""
         return (self.vocabulary.weigh(terms) @ self.weights)[:, model]
 
 
-def _standardise(statistics: Floats, centre: Floats, spread: Floats) -> Floats:
+def standardise(statistics: Floats, centre: Floats, spread: Floats) -> Floats:
     return np.minimum(np.maximum((statistics - centre) / spread, -4), 4)
 
 
@@ -73,15 +73,15 @@ def _neighbours(words: Rows, postings: Rows, outcomes: Floats) -> Floats:
         chunks = np.split(np.arange(len(words)), range(_CHUNK, len(words), _CHUNK))
         return np.concatenate([_neighbours(words[rows], postings, outcomes) for rows in chunks])
     similar = words.similarity(postings)
-    return _average((similar * similar * similar) @ outcomes)
+    return neighbour_mean((similar * similar * similar) @ outcomes)
 
 
-def _average(total: Floats) -> Floats:
+def neighbour_mean(total: Floats) -> Floats:
     mean: Floats = total[:, :-1] / (total[:, -1:] + _PRIOR_WEIGHT)
     return mean
 
 
-def _scores(parts: list[Floats]) -> Floats:
+def scores_of(parts: list[Floats]) -> Floats:
     """Rounded, since a mean of a few labels often lies right on a tree's threshold, and the order in which
     it was summed must not decide the side.
     """
@@ -89,6 +89,6 @@ def _scores(parts: list[Floats]) -> Floats:
     return scores.reshape(len(scores), -1, 2, parts[-1].shape[1] // 2)
 
 
-def _overall(scores: Floats) -> Floats:
+def overall_of(scores: Floats) -> Floats:
     overall: Floats = scores.sum(axis=(1, 3))
     return overall

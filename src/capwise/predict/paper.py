@@ -13,15 +13,15 @@ from capwise.predict.predictor import Estimates
 from capwise.predict.text import STATISTICS
 from capwise.predict.trees import Trees, expit
 
-_STATISTICS, _DIMENSIONS, _ROUNDS = 6, 20, 100
-FEATURES = ("log2(cap)", *STATISTICS[:_STATISTICS], *(f"embedding {at + 1}" for at in range(_DIMENSIONS)))
+_STATISTICS, DIMENSIONS = 6, 20  # as the paper has them
+FEATURES = ("log2(cap)", *STATISTICS[:_STATISTICS], *(f"embedding {at + 1}" for at in range(DIMENSIONS)))
 
 
 @dataclass(frozen=True)
 class Paper:
     layout: Layout
     centre: Floats  # [dimensions]
-    axes: Floats  # [dimensions, _DIMENSIONS]
+    axes: Floats  # [dimensions, DIMENSIONS]
     log_cap: Floats  # [arms]; all zero in the ablation without the cap
     classifiers: tuple[Trees, ...]
     margins: Floats  # [models]

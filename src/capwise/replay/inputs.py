@@ -18,6 +18,7 @@ from capwise.plans.schema import Schema
 from capwise.plans.spec import leaves
 from capwise.replay.recorded import Recorded, readable_columns
 
+QUOTES_ERROR = " Most often: "  # what follows may hold a reply's text, and is left out of a shared report
 _ERROR_CHARS = 200
 
 
@@ -64,8 +65,8 @@ def check_warnings(errors: Counter[str]) -> Iterator[str]:
         )
     if raised := errors - missing:
         yield (
-            f"A check raised {count(raised.total(), 'time')}, each counted as a rejection. "
-            f"Most often: {raised.most_common(1)[0][0][:_ERROR_CHARS]}"
+            f"A check raised {count(raised.total(), 'time')}, each counted as a rejection."
+            f"{QUOTES_ERROR}{raised.most_common(1)[0][0][:_ERROR_CHARS]}"
         )
 
 

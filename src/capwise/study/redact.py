@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
+from capwise.replay.inputs import QUOTES_ERROR
 from capwise.replay.summary import ReplaySummary
 
 if TYPE_CHECKING:
@@ -39,4 +40,4 @@ def _kind(error: str) -> str:
 
 
 def _said(warnings: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(warning.partition(" Most often: ")[0] for warning in warnings)
+    return tuple(warning.partition(QUOTES_ERROR)[0] for warning in warnings)

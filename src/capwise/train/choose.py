@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from capwise.core.arrays import Floats
+from capwise.core.wording import rounded_up
 from capwise.plans.plan import Plan
 from capwise.policy.ladder import mixture
 from capwise.policy.objective import Objective
@@ -137,7 +138,7 @@ class _Chooser:
         best = np.lexsort((excess[:, flag], others[flag]))[0]
         values = self._figures(pool[best])
         return pool[best], " ".join(
-            f"{_FLAGS[at]} {_round_up(values[at])}" for at in np.flatnonzero(excess[best])
+            f"{_FLAGS[at]} {rounded_up(values[at], 3)}" for at in np.flatnonzero(excess[best])
         )
 
     def _ladders(self, pool: Sequence[Point]) -> Iterator[tuple[Point, ...]]:
@@ -297,9 +298,3 @@ def _thinned(ladder: Sequence[Point], *, keep_top: bool = False) -> tuple[Point,
             break
         del kept[1 + int(np.argmin(gains))]
     return tuple(kept)
-
-
-def _round_up(value: float) -> str:
-    """To three significant digits, so that asking for the printed figure succeeds."""
-    step = 10.0 ** (np.floor(np.log10(abs(value) or 1)) - 2)
-    return np.format_float_positional(np.ceil(value / step) * step, 3, fractional=False, trim="-")

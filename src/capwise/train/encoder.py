@@ -5,13 +5,13 @@ from scipy import sparse
 
 from capwise.core.arrays import Floats
 from capwise.predict.encoder import (
-    _STATISTICS_SCALE,
+    STATISTICS_SCALE,
     Encoder,
     Encoding,
-    _average,
-    _overall,
-    _scores,
-    _standardise,
+    neighbour_mean,
+    overall_of,
+    scores_of,
+    standardise,
 )
 from capwise.predict.rows import Rows
 from capwise.train.examples import Examples, Split
@@ -35,12 +35,12 @@ def fit_encoder(examples: Examples, split: Split) -> tuple[Encoder, Encoding]:
     weighed = vocabulary.weigh(questions.terms)
     words = csr(weighed)
     centre, spread = questions.statistics[train].mean(axis=0), questions.statistics[train].std(axis=0) + 1e-3
-    statistics = _standardise(questions.statistics, centre, spread)
+    statistics = standardise(questions.statistics, centre, spread)
 
     targets = np.hstack([examples.score[:, top], np.log1p(examples.output_tokens[:, top])])
     targets -= split.mean(targets)
     targets = (targets / np.maximum(targets[train].std(axis=0), _LEAST_SPREAD)).astype(np.float32)
-    features = sparse.hstack([words, _STATISTICS_SCALE * statistics], format="csr")
+    features = sparse.hstack([words, STATISTICS_SCALE * statistics], format="csr")
     versions = sparse_ridge(features[train], targets[train], split.fold_weight, _ALPHA)
 
     sharing = weighed[train].frequency(group[train])
@@ -52,8 +52,8 @@ def fit_encoder(examples: Examples, split: Split) -> tuple[Encoder, Encoding]:
     parts = [split.unseen(features, versions), _neighbours(words, postings, outcomes, split)]
     kinds = (ridges, neighbours) if questions.embeddings.size else ()
     on_embeddings = [best_setting(kind, examples, split)(targets) for kind in kinds]
-    scores = _scores(parts + [fitted for _, fitted in on_embeddings])
-    overall = _overall(scores)
+    scores = scores_of(parts + [fitted for _, fitted in on_embeddings])
+    overall = overall_of(scores)
     overall_spread = overall[train].std(axis=0) + 1e-3
 
     stored = Rows(postings.data, postings.indices, postings.indptr, len(train))
@@ -87,4 +87,4 @@ def _neighbours(
         own = np.repeat(split.fold[start : start + _CHUNK], np.diff(similar.indptr))
         similar.data[own == split.inner[similar.indices]] = 0
         sums.append(similar @ outcomes)
-    return _average(np.concatenate(sums))
+    return neighbour_mean(np.concatenate(sums))

@@ -4,10 +4,12 @@ import numpy as np
 from scipy.special import logit
 from sklearn.decomposition import PCA
 
-from capwise.predict.paper import _DIMENSIONS, _ROUNDS, Paper
+from capwise.predict.paper import DIMENSIONS, Paper
 from capwise.predict.predictor import Estimates
 from capwise.train.examples import Examples, Split, by_halves
 from capwise.train.trees import boost
+
+_ROUNDS = 100  # the default of XGBoost's classifier
 
 
 def fit_paper(examples: Examples, split: Split) -> tuple[Paper, Estimates]:
@@ -27,8 +29,8 @@ def fit_paper_once(examples: Examples, split: Split, *, with_cap: bool = True) -
 def _fit(examples: Examples, split: Split, with_cap: bool = True) -> Paper:
     layout, weight, questions = examples.layout, split.weight + 1e-9, examples.questions[split.train]
     embeddings = questions.embeddings
-    reduced = PCA(min(_DIMENSIONS, *embeddings.shape), svd_solver="covariance_eigh").fit(embeddings)
-    axes = np.zeros((embeddings.shape[1], _DIMENSIONS), np.float32)
+    reduced = PCA(min(DIMENSIONS, *embeddings.shape), svd_solver="covariance_eigh").fit(embeddings)
+    axes = np.zeros((embeddings.shape[1], DIMENSIONS), np.float32)
     axes[:, : reduced.n_components_] = reduced.components_.T
     log_cap = np.log2(np.minimum(layout.cap, 2.0**30)) * with_cap
     tokens = split.mean(examples.output_tokens)

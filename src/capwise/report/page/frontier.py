@@ -69,7 +69,7 @@ def frontier_chart(study: Study) -> Chart:
     traces = [
         _arms(arms, scale),
         *(trace for kind in _STYLES for trace in _hull(study, kind, scale)),
-        _baseline(study, scale),
+        baseline_marker(study, scale),
         _policy(study, scale),
     ]
 
@@ -144,7 +144,7 @@ def _plan(kind: str, plan: str) -> str:
     return f"{'Commonest plan' if kind in _ROUTING else 'Plan'}: {plan}"
 
 
-def _baseline(study: Study, scale: CostScale) -> Json:
+def baseline_marker(study: Study, scale: CostScale) -> Json:
     standing = study.fit.standing
     figures = _plain(standing.baseline_accuracy, standing.baseline_cost_usd)
     return {

@@ -1,6 +1,5 @@
 """What the page needs to answer "what if" by itself: the operating points, and each model's own figures."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from capwise.audit.findings import pooled
 from capwise.core.arm import Arm
 from capwise.core.files import plain
+from capwise.core.wording import rounded_up
 from capwise.report.economics import per_thousand, with_interval
 from capwise.report.page.chart import (
     BLUE,
-    INK,
     VERMILION,
     Chart,
     CostScale,
@@ -21,6 +20,7 @@ from capwise.report.page.chart import (
     rows,
     titled,
 )
+from capwise.report.page.frontier import baseline_marker
 from capwise.report.recommendation import serve_command
 from capwise.report.terminal import percent, points
 from capwise.study.whole import Study
@@ -48,7 +48,7 @@ def what_if(study: Study, policy: Path) -> Json:
 
 def _point(row: Json, command: str) -> Json:
     """Figures that nothing on the page can change come as text, spelled as everywhere else."""
-    budget = np.format_float_positional(_rounded_up(row["budget_usd_per_1000"]), trim="-")
+    budget = rounded_up(row["budget_usd_per_1000"], 4)
     return {
         **{name: row[name] for name in ("chosen", "cost_usd", "accuracy", "model_cost_usd")},
         "name": f"{per_thousand(row['cost_usd'])} per 1,000, {percent(row['accuracy'])}",
@@ -58,12 +58,6 @@ def _point(row: Json, command: str) -> Json:
         "plans": [f"{plan['share']:.0%}: {plan['description']}" for plan in row["plans"]],
         "command": command if row["chosen"] else f"{command} --budget {budget}",
     }
-
-
-def _rounded_up(budget: float) -> float:
-    """To four digits. Rounded down, the cheapest point's budget would be too small for it."""
-    step = 10.0 ** (math.floor(math.log10(budget or 1)) - 3)
-    return float(f"{math.ceil(round(budget / step, 6)) * step:.4g}")
 
 
 def ladder_chart(study: Study) -> Chart:
@@ -92,14 +86,6 @@ def ladder_chart(study: Study) -> Chart:
             for row in rows(ladder)
         ),
     }
-    baseline = {
-        "name": "Baseline",
-        "mode": "markers",
-        "x": scale.place([standing.baseline_cost_usd]),
-        "y": [standing.baseline_accuracy],
-        "marker": {"color": INK, "symbol": "square-open", "size": 13, "line": {"width": 2}},
-        **hovering([hover("Baseline", standing.baseline)]),
-    }
     chosen = ladder["chosen"].to_numpy(bool)
     picked = {
         "name": "Picked",
@@ -113,4 +99,5 @@ def ladder_chart(study: Study) -> Chart:
         "xaxis": titled("Cost per 1,000 requests (log scale)", **scale.axis(costs)),
         "yaxis": titled(score, tickformat=".1~%"),
     }
-    return Chart("ladder", "Press a point to pick it", [band, options, baseline, picked], layout, 340)
+    traces = [band, options, baseline_marker(study, scale), picked]
+    return Chart("ladder", "Press a point to pick it", traces, layout, 340)
