@@ -98,7 +98,7 @@ PARTS: dict[str, tuple[tuple[str, ...], str, Change]] = {
         then(np.zeros_like),
     ),
 }
-# Each stands in for the others, since all three say how hard a question is. So they are also taken out at once.
+# All three say how hard a question is, and stand in for each other. So they are also taken out at once.
 OVERLAPPING = "Text statistics", "Each model's curve over difficulty", "The ridge for plans"
 TRIED = {
     WHOLE: (),

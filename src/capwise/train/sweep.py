@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from capwise.core.arrays import Floats, Ints
 from capwise.replay.calibrated import Optimism
@@ -15,7 +14,6 @@ from capwise.train.candidates import Candidates, Family
 from capwise.train.points import Points
 from capwise.train.shortlist import chosen
 
-_SMOOTHING = 7  # rates over which optimism is pooled: about a factor of ten
 # Among equals, a resample's winner owes half its lead to the sample's own luck, which resampling cannot see.
 _UNSEEN_LUCK = math.sqrt(2)
 _DRAWS = 100  # leaves an error of a twentieth of a standard error
@@ -48,8 +46,7 @@ def sweep(points: Points, candidates: Candidates, family: Family) -> Sweep:
     gap = score - chosen(shortlist.score, unseen) - rates[:, None] * cost_gap
     error = np.array([points.error(one) for one in gap])
     # One rate's gap is mostly noise. It grows with how much the folds disagree, so that ratio is pooled.
-    gaps, errors = (uniform_filter1d(one, _SMOOTHING, mode="nearest") for one in (split.mean(gap.T), error))
-    lost = error * np.nan_to_num(ratio(gaps, errors)).clip(0)
+    lost = error * np.nan_to_num(ratio(split.mean(gap.T).sum(), error.sum())).clip(0)
     # The bill is the less sure, the more the folds differ in the plans that they pick.
     cost_error = np.array([points.error(one) for one in cost_gap])
     return Sweep(final, score.T[split.train], cost.T[split.train], lost, error, cost_error)
