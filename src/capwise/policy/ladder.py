@@ -64,15 +64,14 @@ class DecisionRule:
 
     def choose(self, prediction: Prediction, allowed: Bools, alone: Ints) -> Ints:
         """[requests]: the first that `ranked` gives for each. `allowed` is [requests, plans]."""
-        worth, choice = self.worth(prediction), np.full(len(allowed), -1)
+        worth, choice = np.where(allowed, self.worth(prediction), -np.inf), np.full(len(allowed), -1)
         for familiar in (True, False):
             for plans in map(np.array, self.preferences(familiar, alone)):
                 rows = np.flatnonzero((choice < 0) & (prediction.familiar == familiar))
                 if not len(rows):
                     break
-                inside = np.ix_(rows, plans)
-                best = np.where(allowed[inside], worth[inside], -np.inf).argmax(axis=1)
-                choice[rows] = np.where(allowed[inside].any(axis=1), plans[best], -1)
+                best = plans[worth.take(rows, axis=0).take(plans, axis=1).argmax(axis=1)]
+                choice[rows] = np.where(allowed[rows, best], best, -1)
         return np.where(choice < 0, self.safe, choice)
 
 

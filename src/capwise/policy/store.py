@@ -121,8 +121,11 @@ def _encode(manifest: Manifest, parts: Parts, saving: bool = True) -> tuple[dict
 def _files(manifest: Manifest, parts: Parts) -> dict[str, bytes]:
     content, arrays = _encode(manifest, parts)
     document = {"format": FORMAT, "version": VERSION, "digest": _digest(content, arrays), **content}
-    named: dict[str, Any] = arrays
-    np.savez_compressed(packed := io.BytesIO(), **named)
+    # As np.savez_compressed, but at the lowest level: a higher one takes twice as long to save 6%.
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w") as file:
+                np.save(file, values, allow_pickle=False)
     return {_MANIFEST: (json.dumps(document, indent=1) + "\n").encode(), _ARRAYS: packed.getvalue()}
 
 

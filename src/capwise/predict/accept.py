@@ -162,7 +162,7 @@ def known(own: Reading, difficulty: Difficulty) -> Floats:
 
 
 def alone_features(own: Reading, difficulty: Difficulty, words: Rows, text: Floats, version: Ints) -> Floats:
-    wording = words.sum(words.data * text[version.repeat(words.sizes), words.indices])
+    wording = words.sum(words.data * text.take((version * text.shape[1]).repeat(words.sizes) + words.indices))
     wording += by_version(known(own, difficulty), text[:, words.width :], version)
     question = difficulty.scores[:, :, own.model], difficulty.overall
     # A ridge's scores are shrunk to about a third of the other features' spread.

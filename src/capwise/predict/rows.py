@@ -33,7 +33,7 @@ class Rows:
         sizes = self.indptr[rows + 1] - self.indptr[rows]
         indptr = _starts(sizes)
         at = np.repeat(self.indptr[rows] - indptr[:-1], sizes) + np.arange(indptr[-1])
-        return Rows(self.data[at], self.indices[at], indptr, self.width)
+        return Rows(self.data.take(at), self.indices.take(at), indptr, self.width)
 
     def __matmul__(self, dense: Floats) -> Floats:
         """[rows, the columns of `dense`]. Added in order, so a row's result is the same in any batch."""
@@ -76,7 +76,7 @@ class Rows:
     def keep(self, entries: Bools) -> "Rows":
         at = entries.nonzero()[0]
         indptr = at.searchsorted(self.indptr).astype(np.int32)
-        return Rows(self.data[at], self.indices[at], indptr, self.width)
+        return Rows(self.data.take(at), self.indices.take(at), indptr, self.width)
 
     def within(self, other: "Rows") -> Bools:
         """For each entry, whether the same row of `other` has that column too."""

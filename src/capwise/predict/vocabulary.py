@@ -28,7 +28,8 @@ class Vocabulary:
         texts = len(terms) if group is None else len(np.unique(group))
         idf = 1 + np.log((1 + texts) / (1 + np.r_[frequency[known], 1]))
         # A system prompt that every request has says nothing, and would drown what does.
-        idf[:-1][(part_of(known) != QUESTION) & (terms.frequency()[known] == len(terms))] = 0
+        rows = frequency if texts == len(terms) else terms.frequency()
+        idf[:-1][(part_of(known) != QUESTION) & (rows[known] == len(terms))] = 0
         return cls(column, idf.astype(np.float32))
 
     def weigh(self, terms: Rows) -> Rows:

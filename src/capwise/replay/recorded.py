@@ -174,8 +174,8 @@ class Recorded:
         return self._calls[row]
 
     @cached_property
-    def _answers(self) -> Any:
-        return self.grid.log.answers.array
+    def _answers(self) -> NDArray[np.object_]:
+        return self.grid.log.answers.to_numpy(object)
 
     @cached_property
     def _answered(self) -> Bools:

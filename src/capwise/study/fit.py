@@ -35,7 +35,8 @@ from capwise.study.forecast import (
 )
 from capwise.study.prepare import Job, Options, prepare_job
 from capwise.train.assemble import assemble
-from capwise.train.parallel import Progress, quiet, run_all, workers
+from capwise.train.choose import Choice
+from capwise.train.parallel import Progress, quiet, run_all, run_each, workers
 
 _LEAST_DOMAIN = 20  # questions: a smaller domain would be the worst by chance alone
 
@@ -102,8 +103,10 @@ def fit_and_report(log: Log | LogSource, prices: Prices, options: Options, progr
 
 def fit_job(job: Job, progress: Progress, *, curves: bool) -> tuple[Fit, list[Fold]]:
     grid = job.grid
-    calls = [(fit_saved, job), *((run_fold, job, *one, job.seed, curves) for one in divide(grid, job.seed))]
-    saved, *folds = run_all(_call, calls, "Fitting the policy, and again without each fold", progress)
+    calls = [(_choose, job), *((run_fold, job, *one, job.seed, curves) for one in divide(grid, job.seed))]
+    results = run_each(_call, calls, "Fitting the policy, and again without each fold", progress)
+    # The forecast is made here, so that the workers' six tasks are of one size and end together.
+    saved, folds = _forecast(job, next(results)), list(results)
     nested = replay_assignments(job, [fold.chosen for fold in folds])
     stands = standing(grid, nested, job.baseline, job.examples.arms, job.seed)
     procedure = Procedure(**vars(figures_of(grid, nested, job.seed)), **vars(stands))
@@ -114,10 +117,19 @@ def fit_job(job: Job, progress: Progress, *, curves: bool) -> tuple[Fit, list[Fo
 
 def fit_saved(job: Job) -> Saved:
     """Fit the predictor, choose the ladder and the point on it, and forecast each."""
+    return _forecast(job, _choose(job))
+
+
+def _choose(job: Job) -> Choice:
     _, choice = learn(job, np.ones(len(job.grid), bool), job.seed)
-    score_name = job.grid.log.score_name
     if choice.unmet:
-        raise CapwiseError(f"No policy can be {job.objective.describe(score_name)}: {choice.unmet}.")
+        goal = job.objective.describe(job.grid.log.score_name)
+        raise CapwiseError(f"No policy can be {goal}: {choice.unmet}.")
+    return choice
+
+
+def _forecast(job: Job, choice: Choice) -> Saved:
+    score_name = job.grid.log.score_name
     expected: dict[float, Expected] = {
         at: expect(choice.points, {point: 1.0}) for at, point in enumerate(choice.ladder)
     }

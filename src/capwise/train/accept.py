@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from capwise.core.arrays import Bools, Floats
 from capwise.predict import accept
@@ -14,7 +13,7 @@ from capwise.predict.predictor import Difficulty
 from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Vocabulary
 from capwise.train.examples import Examples, Split
-from capwise.train.linear import csr, logistic, moments, ridge, sparse_ridge
+from capwise.train.linear import beside, csr, logistic, moments, ridge, sparse_ridge
 
 # Penalties, in training trials. The features have about unit spread, so this is a weak prior on few weights.
 _TEXT_ALPHA, _ALPHA = 5.0, 3.0
@@ -48,7 +47,7 @@ def fit_accept_rule(
             scales[model, :, at] = values.mean(), values.std() + 0.05
         own = accept.unjudged(model, seen, scales[model], reads_logprob=reads_logprob[model])
         words = vocabulary.weigh(seen.terms)
-        design = sparse.hstack([csr(words), accept.known(own, difficulty).astype(np.float32)], format="csr")
+        design = beside(csr(words), accept.known(own, difficulty))
         target = _centred(score[:, [model]], fold_weight)[0] / max(score[:, model].std(), 0.2)
         text[model] = sparse_ridge(design[train], target, fold_weight, _TEXT_ALPHA)[:, :, 0].astype(
             np.float32

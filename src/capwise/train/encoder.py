@@ -15,7 +15,7 @@ from capwise.predict.encoder import (
 )
 from capwise.predict.rows import Rows
 from capwise.train.examples import Examples, Split
-from capwise.train.linear import csr, sparse_ridge
+from capwise.train.linear import beside, csr, sparse_ridge
 from capwise.train.peers import best_setting, neighbours, ridges
 from capwise.train.vocabulary import fit_vocabulary
 
@@ -40,7 +40,7 @@ def fit_encoder(examples: Examples, split: Split) -> tuple[Encoder, Encoding]:
     targets = np.hstack([examples.score[:, top], np.log1p(examples.output_tokens[:, top])])
     targets -= split.mean(targets)
     targets = (targets / np.maximum(targets[train].std(axis=0), _LEAST_SPREAD)).astype(np.float32)
-    features = sparse.hstack([words, STATISTICS_SCALE * statistics], format="csr")
+    features = beside(words, STATISTICS_SCALE * statistics)
     versions = sparse_ridge(features[train], targets[train], split.fold_weight, _ALPHA)
 
     sharing = weighed[train].frequency(group[train])

@@ -20,6 +20,11 @@ def csr(rows: Rows) -> sparse.csr_array:
     return sparse.csr_array((rows.data, rows.indices, rows.indptr), (len(rows), rows.width))
 
 
+def beside(words: sparse.csr_array, dense: Floats) -> sparse.csr_array:
+    """Given a dense block, SciPy would stack by way of another layout, and take several times as long."""
+    return sparse.hstack([words, sparse.csr_array(dense, dtype=np.float32)], format="csr")
+
+
 def sparse_ridge(features: sparse.csr_array, targets: Floats, fold_weight: Floats, alpha: float) -> Floats:
     """[versions, features, targets] weights for centred targets, by conjugate gradients on the dual.
 
@@ -27,20 +32,19 @@ def sparse_ridge(features: sparse.csr_array, targets: Floats, fold_weight: Float
     """
     folds, count = len(fold_weight) - 1, targets.shape[1]
     root = np.repeat(np.sqrt(fold_weight[:-1].T), count, axis=1).astype(np.float32)  # [rows, folds * targets]
-    transposed = features.T.tocsr()
     residual = np.tile(targets.astype(np.float32), folds) * root
     dual, direction = np.zeros_like(residual), residual.copy()
     size = start = np.einsum("ij,ij->j", residual, residual)
     for _ in range(_MAX_STEPS):
         if (size <= _TOLERANCE * start).all():
             break
-        image = (features @ (transposed @ (direction * root))) * root + alpha * direction
+        image = (features @ (features.T @ (direction * root))) * root + alpha * direction
         step = size / (np.einsum("ij,ij->j", direction, image) + 1e-20)
         dual += step * direction
         residual -= step * image
         previous, size = size, np.einsum("ij,ij->j", residual, residual)
         direction = residual + size / (previous + 1e-20) * direction
-    weights = (transposed @ (dual * root)).reshape(features.shape[1], folds, count).swapaxes(0, 1)
+    weights = (features.T @ (dual * root)).reshape(features.shape[1], folds, count).swapaxes(0, 1)
     return np.concatenate([weights, weights.mean(axis=0, keepdims=True)])
 
 

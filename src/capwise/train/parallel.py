@@ -45,9 +45,15 @@ def _use_one_thread() -> None:
 def run_all(
     function: Callable[..., T], calls: Sequence[tuple[Any, ...]], step: str = "", progress: Progress = quiet
 ) -> list[T]:
-    results: list[T] = []
+    return list(run_each(function, calls, step, progress))
+
+
+def run_each(
+    function: Callable[..., T], calls: Sequence[tuple[Any, ...]], step: str, progress: Progress
+) -> Iterator[T]:
+    """In order. Later calls go on while the caller works with an earlier one's result."""
     progress(step, 0, len(calls))
-    for result in joblib.Parallel(return_as="generator")(joblib.delayed(function)(*call) for call in calls):
-        results.append(result)
-        progress(step, len(results), len(calls))
-    return results
+    results = joblib.Parallel(return_as="generator")(joblib.delayed(function)(*call) for call in calls)
+    for done, result in enumerate(results, 1):
+        progress(step, done, len(calls))
+        yield result

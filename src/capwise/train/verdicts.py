@@ -22,7 +22,6 @@ from capwise.replay.inputs import check_warnings, require_inputs
 from capwise.replay.recorded import Recorded
 from capwise.train.accept import fit_accept_rule
 from capwise.train.examples import Examples, Split
-from capwise.train.parallel import run_all
 
 _JUDGING = threading.Lock()  # folds run in threads, and a user's function need not be safe in them
 _FITTED = ("learned", "logprob")  # checks whose thresholds the search sets
@@ -50,11 +49,10 @@ class Replies:
             np.logical_or.at(
                 self.reads_text, models, [any(one.text or one.tool_calls for one in some) for some in replies]
             )
-            calls = [
-                ([replace(one, columns={}) for one in some], examples.questions.terms, self.reads_text[model])
-                for some, model in zip(replies, models, strict=True)
-            ]
-            self.evidence = dict(zip(sources, run_all(Evidence.of, calls), strict=True))
+            self.evidence = {
+                arm: Evidence.of(some, examples.questions.terms, self.reads_text[model])
+                for arm, some, model in zip(sources, replies, models, strict=True)
+            }
         # A rule that raises on every reply is never chosen, so only the search can tell the user of it.
         self._errors = Counter[str]()
         for rule in self.rules:
