@@ -77,8 +77,13 @@ def routing() -> list[float]:
 
 def main() -> None:
     Embedder.of(MINILM)  # so that the download is not timed
-    (paper, _), (router, _) = fit("paper", "--method", "paper"), fit("router", "--max-stages", 1)
-    default, memory = fit("default")
+    _, memory = fit("default")
+    paper, default, router = medians(
+        lambda: fit("paper", "--method", "paper"),
+        lambda: fit("default"),
+        lambda: fit("router", "--max-stages", 1),
+        rounds=5,
+    )
     route, huge, minilm = routing()
     deployed = float(subprocess.check_output([sys.executable, "-c", DEPLOYMENT, OUT / "default"]))
     xgboost = sys.executable, "-c", "import xgboost"
