@@ -1,5 +1,7 @@
 """The `capwise` program."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -36,6 +38,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # or a last collection walks every library's objects, for a third of a second
     try:
         app(arguments, prog_name="capwise")
     except (CapwiseError, OSError) as error:

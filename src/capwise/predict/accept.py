@@ -141,7 +141,7 @@ def likeliest(worth: Floats, usable: Bools) -> Ints:
     picked, most = np.zeros(usable.shape[1], np.intp), np.full(usable.shape[1], -np.inf)
     for at, total in enumerate((worth * usable).sum(axis=1)):
         better = usable[at] & (total >= most)
-        picked[better], most = at, np.where(better, total, most)
+        picked, most = np.maximum(picked, at * better), np.where(better, total, most)
     return picked
 
 

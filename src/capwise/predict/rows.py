@@ -63,7 +63,7 @@ class Rows:
 
     def sum(self, values: Floats | Bools) -> Floats:
         """Each row's total of `values`, which has one for each entry."""
-        return np.bincount(self.row, values, len(self)).astype(float, copy=False)
+        return run_totals(values, self.indptr)
 
     def frequency(self, group: Ints | None = None) -> Ints:
         """For each column, the number of rows that have it, or of their groups."""
@@ -83,6 +83,13 @@ class Rows:
         own, theirs = ((one.row.astype(np.int64) << 32) | one.indices for one in (self, other))
         found: Bools = np.append(theirs, -1)[np.searchsorted(theirs, own)] == own
         return found
+
+
+def run_totals(values: Floats | Bools, bounds: Ints) -> Floats:
+    """The total from each bound to the next. The last bound is the number of values."""
+    totals, filled = np.zeros(len(bounds) - 1), (bounds[1:] > bounds[:-1]).nonzero()[0]
+    totals[filled] = np.add.reduceat(values, bounds.take(filled), dtype=float)
+    return totals
 
 
 def _starts(sizes: Ints) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 
 from capwise.core.arrays import Bools, Floats, Ints
 from capwise.predict.features import PARTS, QUESTION, part_of
-from capwise.predict.rows import Rows
+from capwise.predict.rows import Rows, run_totals
 
 _MOSTLY = 2 / 3  # over a half, since two parts that say the same share the credit, and either will do
 
@@ -39,8 +39,10 @@ class Vocabulary:
         """
         column, part = self.column.take(terms.indices), part_of(terms.indices)
         known, cell = column < len(self.idf) - 1, terms.row * len(PARTS) + part
+        bounds = cell.searchsorted(np.arange(len(terms) * len(PARTS) + 1, dtype=cell.dtype))
         values = terms.data * self.idf.take(column) * (known | (part == QUESTION))
-        values /= np.sqrt(np.maximum(np.bincount(cell, values * values), 1)).astype(np.float32).take(cell)
+        lengths = np.sqrt(np.maximum(run_totals(values * values, bounds), 1)).astype(np.float32)
+        values /= lengths.repeat(bounds[1:] - bounds[:-1])
         return Rows(values, column, terms.indptr, len(self.idf)).keep(known & (values > 0))
 
     def known(self, terms: Rows, among: Bools | bool = True) -> Floats:

@@ -25,13 +25,14 @@ class Bootstrap:
         block = random.permutation(len(first))[first.argsort().argsort()][inverse] % blocks
         self._sum = sparse.csr_array((weight, (block, np.arange(len(group)))), (blocks, len(group)))
         self._counts, self._extra, self._normal = _resamples(blocks, seed, draws)
+        self._weights = self._totals(np.ones(len(group)))
 
     def means(self, values: NDArray[Any], where: Bools | None = None) -> Floats:
         """Weighted means of [trials, ...] values as [1 + draws, ...]. Row 0 is the sample itself."""
-        inside = np.ones(len(values), bool) if where is None else where
-        flat = np.where(inside[:, None], values.reshape(len(values), -1), 0.0)
-        totals = self._counts @ (self._sum @ flat)
-        means = ratio(totals, (self._counts @ (self._sum @ inside.astype(float)))[:, None])
+        flat, weights = values.reshape(len(values), -1), self._weights
+        if where is not None and not where.all():
+            flat, weights = np.where(where[:, None], flat, 0.0), self._totals(where)
+        means = ratio(self._totals(flat), weights[:, None])
         return means.reshape(len(means), *values.shape[1:])
 
     def costs(self, values: NDArray[Any]) -> Floats:
@@ -51,6 +52,10 @@ class Bootstrap:
         """[errors, 1 + draws]: for up to two further uncertainties, with these standard errors."""
         noise: Floats = np.array(errors)[:, None] * self._normal[: len(errors)]
         return noise
+
+    def _totals(self, values: NDArray[Any]) -> Floats:
+        totals: Floats = self._counts @ (self._sum @ values.astype(float, copy=False))
+        return totals
 
 
 @lru_cache(maxsize=8)  # a fit returns to the whole log, its folds and its domains; each is at most 16 MB

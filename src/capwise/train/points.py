@@ -58,6 +58,8 @@ class Points:
         self._top = {arm.model: arm for arm in examples.arms}
         self._group = np.unique(examples.grid.group[self.split.train], return_inverse=True)[1]
         self._outcomes: dict[int, Floats] = {}
+        # By plan, since a point reads only a few of them.
+        self._predicted = np.array([candidates.final.success.T, candidates.final.cost_usd.T], order="C")
         self._limited = not examples.allowed.all()
 
     def single(self, plan: int, rate: float) -> Point:
@@ -146,12 +148,13 @@ class Points:
         return float(np.linalg.norm(np.bincount(self._group, deviation)) / weight.sum())
 
     def _choose(self, rule: DecisionRule) -> Ints:
-        alone, final = self.examples.layout.top, self.candidates.final
         if len(rule.listed) == 1 and not self._limited:
             return np.full(len(self.examples), rule.safe)
+        # With no limits, no request falls back to a model alone.
+        alone = self.examples.layout.top if self._limited else np.array([rule.safe])
         used = np.union1d(rule.listed, alone)
-        columns = np.take(self.columns, used)
-        prediction = Prediction(final.success[:, columns], final.cost_usd[:, columns], final.familiar)
+        success, cost_usd = self._predicted[:, np.take(self.columns, used)]
+        prediction = Prediction(success.T, cost_usd.T, self.candidates.final.familiar)
         allowed: Bools = np.ones((len(self.examples), len(used)), bool)
         if self._limited:
             arms = stage_arms([self.plans[plan] for plan in used], self.examples.arms)

@@ -175,7 +175,8 @@ class _Scorer:
         return valid, learned
 
     def _likeliest(self, arms: tuple[int, ...]) -> Floats:
-        score: Floats = np.choose(self._verdicts.picked(arms)[self._blocks.trials], self._score[list(arms)])
+        served = np.take(arms, self._verdicts.picked(arms).take(self._blocks.trials))
+        score: Floats = self._score.take(served * len(served) + np.arange(len(served)))
         return score
 
     def _rejections(self, arms: tuple[int, ...]) -> Floats:
