@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("sets", nargs="*", default=[*SETS, "paretobandit"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[200, 500, 2000])
-    parser.add_argument("--samples", type=int, default=20)
+    parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--resume", action="store_true", help="keep the cells that an earlier run finished")
     asked, rows = parser.parse_args(), []
     (folder := OUT / "coverage").mkdir(parents=True, exist_ok=True)
