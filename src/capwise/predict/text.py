@@ -17,7 +17,7 @@ STATISTICS = (
 )
 
 _ENDS = 2000  # characters read from each end of a long text
-_BATCH = 250  # texts whose characters are held as arrays at once: these stay in the processor's cache
+_BATCH = 250  # texts whose characters are held as arrays at once
 _SPACE, _LETTER, _DIGIT, _ALONE = range(4)
 # By code point, and fixed here so that a saved policy does not depend on Python's Unicode tables.
 # Symbols, and scripts from Thai on, many of which use no spaces, give a token a character.

@@ -21,7 +21,7 @@ def csr(rows: Rows) -> sparse.csr_array:
 
 
 def beside(words: sparse.csr_array, dense: Floats) -> sparse.csr_array:
-    """Given a dense block, SciPy would stack by way of another layout, and take several times as long."""
+    """The words' columns, then the dense ones. SciPy stacks several times faster when both are sparse."""
     return sparse.hstack([words, sparse.csr_array(dense, dtype=np.float32)], format="csr")
 
 
