@@ -10,6 +10,8 @@ import typer
 from capwise.cli import audits, cascades, collection, deployment, imports, policies, studies
 from capwise.core.errors import CapwiseError
 
+_OBJECTS_PER_COLLECTION = 50_000
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -38,7 +40,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # or a last collection walks every library's objects, for a third of a second
+    # Or collections walk every library's objects again and again, and at exit: a tenth of a fit's time.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="capwise")
     except (CapwiseError, OSError) as error:

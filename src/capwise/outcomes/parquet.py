@@ -80,7 +80,9 @@ def _series(column: pa.Array | pa.ChunkedArray) -> pd.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
         return pd.Series(column.to_pylist(), dtype=object)
-    values: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get)
+    column.validate(full=True)  # nothing else would notice text that is not UTF-8
+    # Given any mapper, pyarrow takes text through Python objects, which is slower than reading the file.
+    values: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get if column.type in _NULLABLE else None)
     return values
 
 

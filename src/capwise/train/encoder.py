@@ -80,11 +80,12 @@ def _neighbours(
     Leaving out only the question would give its label away: among like texts, the mean of all the others
     is lower exactly where it was right, and trees learn to read that.
     """
-    sums = []
-    for start in range(0, words.shape[0], _CHUNK):
-        similar = words[start : start + _CHUNK] @ postings
-        similar.data *= similar.data * similar.data
-        own = np.repeat(split.fold[start : start + _CHUNK], np.diff(similar.indptr))
-        similar.data[own == split.inner[similar.indices]] = 0
-        sums.append(similar @ outcomes)
-    return neighbour_mean(np.concatenate(sums))
+    sums = np.empty((words.shape[0], outcomes.shape[1]), np.float32)
+    for fold in np.unique(split.fold):
+        own, others = np.flatnonzero(split.fold == fold), split.inner != fold
+        seen = postings[:, others]
+        for rows in np.split(own, range(_CHUNK, len(own), _CHUNK)):
+            similar = words[rows] @ seen
+            similar.data *= similar.data * similar.data
+            sums[rows] = similar @ outcomes[others]
+    return neighbour_mean(sums)

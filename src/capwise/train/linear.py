@@ -32,21 +32,25 @@ def sparse_ridge(features: sparse.csr_array, targets: Floats, fold_weight: Float
     """
     folds, count = len(fold_weight) - 1, targets.shape[1]
     root = np.repeat(np.sqrt(fold_weight[:-1].T), count, axis=1).astype(np.float32)  # [rows, folds * targets]
-    columns = features.tocsc()  # both products then jump about only in the rows' values, which fit the cache
+    # Most words are in one row or none. Such a column adds only to the diagonal, as the penalty does.
+    shared = np.bincount(features.indices, minlength=features.shape[1]) > 1
+    diagonal = alpha + root**2 * (features.power(2) @ ~shared)[:, None]
+    # By column, both products jump about only in the rows' values, so those of many targets fit the cache.
+    columns = features[:, shared].asformat("csc" if count > 1 else "csr")
     residual = np.tile(targets.astype(np.float32), folds) * root
     dual, direction = np.zeros_like(residual), residual.copy()
     size = start = np.einsum("ij,ij->j", residual, residual)
     for _ in range(_MAX_STEPS):
         if (size <= _TOLERANCE * start).all():
             break
-        image = (columns @ (columns.T @ (direction * root))) * root + alpha * direction
+        image = (columns @ (columns.T @ (direction * root))) * root + diagonal * direction
         step = size / (np.einsum("ij,ij->j", direction, image) + 1e-20)
         dual += step * direction
         residual -= step * image
         previous, size = size, np.einsum("ij,ij->j", residual, residual)
         direction = residual + size / (previous + 1e-20) * direction
-    weights = (columns.T @ (dual * root)).reshape(features.shape[1], folds, count).swapaxes(0, 1).copy()
-    return np.concatenate([weights, weights.mean(axis=0, keepdims=True)])
+    versions = (dual * root).reshape(len(dual), folds, count).swapaxes(0, 1)
+    return np.array([features.T @ one for one in (*versions, versions.mean(axis=0))])
 
 
 def moments(features: Floats, targets: Floats, fold_weight: Floats) -> Floats:

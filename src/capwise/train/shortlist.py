@@ -87,7 +87,7 @@ def best_plans(
     choice = np.zeros((len(rates), len(version)), np.intp)
     for one in np.unique(version):
         rows, plans = np.flatnonzero(version == one), np.flatnonzero(offered[one])
-        gain, spend = success[rows][:, plans], cost_usd[rows][:, plans]
+        gain, spend = success[rows].take(plans, axis=1), cost_usd[rows].take(plans, axis=1)
         penalty = penalties[:, one, plans].astype(gain.dtype)
         for step, rate in enumerate(rates.tolist()):
             choice[step, rows] = plans[(gain - penalty[step] - rate * spend).argmax(axis=1)]
@@ -96,4 +96,4 @@ def best_plans(
 
 def chosen(values: Floats, choice: Ints) -> Floats:
     """From [trials, plans] values, those of the [..., trials] chosen plans."""
-    return values[np.arange(len(values)), choice]
+    return values.take(choice + np.arange(0, values.size, values.shape[1]))
