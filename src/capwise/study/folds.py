@@ -22,6 +22,7 @@ from capwise.train.candidates import Candidates, Family, Learner
 from capwise.train.choose import Choice, choose
 from capwise.train.examples import Split
 from capwise.train.paper import fit_paper_once
+from capwise.train.parallel import SEARCHING
 
 Division = tuple[Bools, Ints]  # the training trials, and the test trials
 
@@ -79,8 +80,9 @@ def divide(grid: Grid, seed: int) -> list[Division]:
 
 def learn(job: Job, training: Bools, seed: int) -> tuple[Candidates, Choice]:
     learner = Learner(job.replies, Split.of(job.grid, training, seed), job.method)
-    candidates = learner.candidates(job.max_stages, job.objective)
-    return candidates, choose(candidates, job.objective, job.families)
+    with SEARCHING:
+        candidates = learner.candidates(job.max_stages, job.objective)
+        return candidates, choose(candidates, job.objective, job.families)
 
 
 def run_fold(job: Job, training: Bools, test: Ints, seed: int, curves: bool) -> Fold:

@@ -1,5 +1,6 @@
 """Independent pieces of work, in threads or on a Dask cluster, with the same results either way."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,8 +13,12 @@ from capwise.core.errors import CapwiseError, import_extra
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
 
-_MAX_THREADS = 6  # a fit's folds; each thread holds its own arrays
+_THREADS = min(joblib.cpu_count(), 6)  # a fit has six tasks, and each thread holds its own arrays
 _CONNECT_TIMEOUT_S = 10
+
+# The search for plans is thousands of small array operations, at each of which threads pass the GIL around.
+# Training is a few large ones. So half the threads search at a time, while the others train.
+SEARCHING = threading.BoundedSemaphore(max(1, _THREADS // 2))
 
 
 def quiet(step: str, done: int, total: int) -> None:
@@ -26,7 +31,7 @@ def workers(scheduler: str | None) -> Iterator[None]:
     # One BLAS thread a task: sums are then added in the same order on any machine.
     with threadpool_limits(1):
         if scheduler is None:
-            with joblib.parallel_config(backend="threading", n_jobs=min(joblib.cpu_count(), _MAX_THREADS)):
+            with joblib.parallel_config(backend="threading", n_jobs=_THREADS):
                 yield
             return
         try:
