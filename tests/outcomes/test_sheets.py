@@ -3,6 +3,8 @@ import gzip
 import io
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,6 +133,14 @@ TOP = "question,model,correct\n"
 def test_bad_input_is_named(tmp_path, name, content, cause):
     with pytest.raises(CapwiseError, match=cause):
         read_log(write(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("column", ["question", "model"])
+def test_parquet_whose_text_is_not_utf8_is_refused(tmp_path, column):
+    table = {"question": ["a"], "model": ["m"], column: pa.array([b"Caf\xe9"]).view(pa.string())}
+    pq.write_table(pa.table(table), tmp_path / "a.parquet")
+    with pytest.raises(CapwiseError, match="damaged or not Parquet"):
+        read_log(tmp_path / "a.parquet")
 
 
 def test_a_line_over_the_limit_is_refused(tmp_path, monkeypatch):

@@ -97,6 +97,7 @@ def _read_encoded(file: pq.ParquetFile, name: str) -> pa.DictionaryArray:
             encoded = pa.chunked_array([known, *waiting]).dictionary_encode()
             codes += [chunk.indices for chunk in encoded[len(known) :].chunks]
             known, waiting = encoded.chunk(0).dictionary if encoded.num_chunks else known, []
+    known.validate(full=True)
     return pa.DictionaryArray.from_arrays(pa.concat_arrays(codes), known)
 
 
