@@ -83,9 +83,9 @@ def _neighbours(
     sums = np.empty((words.shape[0], outcomes.shape[1]), np.float32)
     for fold in np.unique(split.fold):
         own, others = np.flatnonzero(split.fold == fold), split.inner != fold
-        seen = postings[:, others]
+        seen, their_outcomes = postings[:, others], outcomes[others]
         for rows in np.split(own, range(_CHUNK, len(own), _CHUNK)):
             similar = words[rows] @ seen
             similar.data *= similar.data * similar.data
-            sums[rows] = similar @ outcomes[others]
+            sums[rows] = similar @ their_outcomes
     return neighbour_mean(sums)

@@ -96,4 +96,4 @@ def best_plans(
 
 def chosen(values: Floats, choice: Ints) -> Floats:
     """From [trials, plans] values, those of the [..., trials] chosen plans."""
-    return values.take(choice + np.arange(0, values.size, values.shape[1]))
+    return values.take(choice + np.arange(0, values.size, values.shape[1]))  # faster than two index arrays
