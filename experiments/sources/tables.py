@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from capwise.outcomes.csv_output import write_csv
 from capwise.outcomes.read import write_table
+from capwise.readers.csv_output import write_csv
 
 Rates = Mapping[str, tuple[float, float]]  # dollars for a million tokens of input, and of output
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from capwise.collect.calls import Call, Caller
-from capwise.collect.config import ModelConfig
 from capwise.collect.journal import Journal
+from capwise.endpoints.config import ModelConfig
 from tests.upstream import completion, error
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from capwise.collect.config import JudgeConfig
 from capwise.collect.judge import judge_call
 from capwise.core.request import Request
+from capwise.endpoints.config import JudgeConfig
 from capwise.outcomes.read import read_log
 from tests.upstream import completion, error
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from capwise.collect.calls import Call
-from capwise.collect.config import ModelConfig
 from capwise.collect.journal import Journal, writing
+from capwise.endpoints.config import ModelConfig
 from tests.collect.conftest import COLLECT_ARGUMENTS
 from tests.upstream import completion
 

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from capwise.core.errors import CapwiseError
-from capwise.outcomes import parquet, parts
 from capwise.outcomes.kinds import Kind
 from capwise.outcomes.read import read_log, write_table
+from capwise.readers import parquet, parts
 from tests.outcomes.logs import rows, warned, write_jsonl
 from tests.tables import planted
 

@@ -5,8 +5,8 @@ import functools
 import pytest
 
 from capwise.outcomes.kinds import Kind
-from capwise.outcomes.prices import find_prices
 from capwise.outcomes.read import read_log
+from capwise.pricing.prices import find_prices
 from tests.outcomes.logs import warned
 
 

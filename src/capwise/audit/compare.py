@@ -24,10 +24,10 @@ from capwise.core.price import Price
 from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, known_prices, price_warnings
 from capwise.outcomes.read import LogSource
 from capwise.plans.check import Agrees, Check, Finished
 from capwise.plans.spec import parse_check, prepare
+from capwise.pricing.prices import Prices, known_prices, price_warnings
 from capwise.replay.inputs import check_warnings, require_inputs
 from capwise.replay.recorded import Recorded
 

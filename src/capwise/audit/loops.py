@@ -9,8 +9,8 @@ from capwise.answers.loops import LOOP_THRESHOLD, loop_score
 from capwise.core.arrays import Floats
 from capwise.core.price import Price
 from capwise.outcomes.log import Log
-from capwise.outcomes.parts import COUNTS
-from capwise.outcomes.prices import row_costs
+from capwise.pricing.prices import row_costs
+from capwise.readers.parts import COUNTS
 from capwise.replay.intervals import ratio
 
 

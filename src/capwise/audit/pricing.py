@@ -12,7 +12,7 @@ from capwise.core.price import Price
 from capwise.core.wording import some
 from capwise.outcomes.grid import Cells, Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, find_prices, known_prices
+from capwise.pricing.prices import Prices, find_prices, known_prices
 
 
 def audit_prices(models: Iterable[str], prices: Prices, log: Log) -> dict[str, Price]:

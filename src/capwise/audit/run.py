@@ -20,9 +20,9 @@ from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.caps import cap_notes
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, price_warnings
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
+from capwise.pricing.prices import Prices, price_warnings
 
 Weighting = str | Path | Mapping[str, float]
 

@@ -13,7 +13,7 @@ from capwise.core.request import question_id
 from capwise.core.wording import some
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log, read_rows
-from capwise.outcomes.requests import stored_request
+from capwise.readers.requests import stored_request
 
 _FILTER = re.compile(r"(.+),\s*(\w+)\s*=(.*)", re.DOTALL)
 

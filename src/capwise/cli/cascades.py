@@ -64,8 +64,8 @@ def cascade(
     from contextlib import redirect_stdout
 
     from capwise.cli.output import emit, refuse_overwriting
-    from capwise.outcomes.csv_output import write_csv
     from capwise.policy.store import require_replaceable
+    from capwise.readers.csv_output import write_csv
     from capwise.report.cascade import render_cascade
     from capwise.study.cascade import cascade as run
     from capwise.study.economics import Assumptions

@@ -99,12 +99,12 @@ def collect(
     """
     from capwise.cli.output import emit
     from capwise.collect.batch import write_batch
-    from capwise.collect.config import load_config
     from capwise.collect.job import Job
     from capwise.collect.journal import journal_path
     from capwise.collect.questions import read_questions
     from capwise.collect.run import Collection
     from capwise.core.errors import CapwiseError
+    from capwise.endpoints.config import load_config
     from capwise.report.collection import render_batch, render_collected, render_dry_run
 
     try:
@@ -153,8 +153,8 @@ def grade(
 ) -> None:
     """Grade a log's recorded replies. Only a judge makes calls."""
     from capwise.cli.output import emit
-    from capwise.collect.config import load_config
     from capwise.collect.regrade import regrade
+    from capwise.endpoints.config import load_config
     from capwise.outcomes.read import read_log
     from capwise.report.collection import render_graded
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from capwise.cli.options import given, option, share_option
 
 if TYPE_CHECKING:
-    from capwise.outcomes.prices import Prices
+    from capwise.pricing.prices import Prices
     from capwise.study.prepare import Options
 
 Budget = Annotated[
@@ -102,7 +102,7 @@ def fit_options(flags: Mapping[str, Any]) -> "Options":
 def price_source(prices: Path | None, config: Path | None) -> "Prices":
     if config is None:
         return prices
-    from capwise.collect.config import load_config, price_list
+    from capwise.endpoints.config import load_config, price_list
 
     return price_list(load_config(config).models, prices)
 

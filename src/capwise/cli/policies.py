@@ -40,8 +40,8 @@ def route(
     """Show the plan for a request, or for each in a file."""
     from capwise.cli.output import emit, refuse_overwriting
     from capwise.core.errors import CapwiseError
-    from capwise.outcomes.csv_output import write_csv
     from capwise.policy.policy import Policy
+    from capwise.readers.csv_output import write_csv
     from capwise.report.route import render_route, render_routes
     from capwise.serve.routes import route_file, route_one
 
@@ -82,8 +82,8 @@ def replay(
 ) -> None:
     """Score a saved policy on another log."""
     from capwise.cli.output import emit, progress, refuse_overwriting
-    from capwise.outcomes.csv_output import write_csv
     from capwise.policy.policy import Policy
+    from capwise.readers.csv_output import write_csv
     from capwise.report.fit import render_replay
     from capwise.study.replay import replay_policy
 

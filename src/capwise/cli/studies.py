@@ -11,7 +11,7 @@ from capwise.cli import fitting, plan_flags
 from capwise.cli.options import AsJson, Baseline, Logs, PricesFile, Seed, Volume, Weights, given, option
 
 if TYPE_CHECKING:
-    from capwise.outcomes.prices import Prices
+    from capwise.pricing.prices import Prices
 
 app = typer.Typer()
 

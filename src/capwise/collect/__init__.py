@@ -1,1 +1,1 @@
-"""The endpoint client, the journal and the judge."""
+"""Collecting outcomes: the journal, the judge and the vote."""

@@ -13,7 +13,7 @@ from capwise.collect.calls import Call
 from capwise.collect.job import Job, settings_row
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain, replacing
-from capwise.outcomes.formats.batches import MANIFEST, MANIFEST_VERSION
+from capwise.readers.formats.batches import MANIFEST, MANIFEST_VERSION
 
 # The API takes one model in a file, and at most this much.
 MAX_REQUESTS = 50_000

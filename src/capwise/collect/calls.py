@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from capwise.collect.chat import build_request, digest, most_input_tokens
-from capwise.collect.client import Exchange, Upstream, open_session
-from capwise.collect.config import ModelConfig
 from capwise.collect.journal import Entry, Journal
 from capwise.core.completion import Completion, read_completion
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
+from capwise.endpoints.chat import build_request, digest, most_input_tokens
+from capwise.endpoints.client import Exchange, Upstream, open_session
+from capwise.endpoints.config import ModelConfig
 
 Progress = Callable[[str, int, int], None]
 Stop = Literal["interrupted", "max_spend", "error"]

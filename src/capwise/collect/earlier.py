@@ -11,9 +11,9 @@ from capwise.collect.journal import Journal
 from capwise.core.errors import CapwiseError
 from capwise.core.request import clean_question
 from capwise.core.wording import count, some
-from capwise.outcomes.parts import DERIVED
 from capwise.outcomes.read import read_log
-from capwise.outcomes.requests import stored_request
+from capwise.readers.parts import DERIVED
+from capwise.readers.requests import stored_request
 
 _REPLY = ["question_id", "model", "max_tokens", "repeat", "response"]
 _LABELS = ["correct", "answer", "grader"]

@@ -15,12 +15,12 @@ from capwise.answers.graders import Grade, contains
 from capwise.answers.specs import Grader, Row, make_grader
 from capwise.answers.thinking import visible
 from capwise.collect.calls import Call, Caller, Progress
-from capwise.collect.config import Config
 from capwise.collect.consensus import grade_by_consensus
 from capwise.collect.judge import NAME, judge_call, next_try, read_tool_calls, read_verdict
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import count, some
+from capwise.endpoints.config import Config
 
 JUDGE, CONSENSUS = "judge", "consensus"
 _EVERY_DOMAIN = "*"

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from capwise.collect.calls import Call
-from capwise.collect.chat import digest
-from capwise.collect.config import ModelConfig
 from capwise.collect.journal import Journal
 from capwise.collect.questions import Questions
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
+from capwise.endpoints.chat import digest
+from capwise.endpoints.config import ModelConfig
 
 MAX_CALLS = 5_000_000
 MAX_CAP = 10_000_000

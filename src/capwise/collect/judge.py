@@ -11,13 +11,13 @@ from capwise.answers.graders import Grade
 from capwise.answers.specs import Row
 from capwise.answers.thinking import visible
 from capwise.collect.calls import Call
-from capwise.collect.chat import attached_parts
-from capwise.collect.config import JudgeConfig
 from capwise.collect.journal import Journal
 from capwise.core.completion import Completion
 from capwise.core.request import Request, content_text
-from capwise.outcomes.requests import stored_request
+from capwise.endpoints.chat import attached_parts
+from capwise.endpoints.config import JudgeConfig
 from capwise.plans.check import ToolCall
+from capwise.readers.requests import stored_request
 
 NAME = "(judge)"
 

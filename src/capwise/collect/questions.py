@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from capwise.collect.chat import digest
 from capwise.collect.traffic import is_traffic, read_traffic
 from capwise.core.errors import CapwiseError
 from capwise.core.request import Request
 from capwise.core.wording import count, some
-from capwise.outcomes import cells
-from capwise.outcomes.parts import CORE, DERIVED, TEXTS
-from capwise.outcomes.requests import read_requests, stored_request
-from capwise.outcomes.sheets import read_sheet, require_columns, where
+from capwise.endpoints.chat import digest
+from capwise.readers import cells
+from capwise.readers.parts import CORE, DERIVED, TEXTS
+from capwise.readers.requests import read_requests, stored_request
+from capwise.readers.sheets import read_sheet, require_columns, where
 
 # The first of these headers that a table has is the column.
 _SPELLINGS = {

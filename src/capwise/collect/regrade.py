@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from capwise.collect.calls import Caller, Progress, Stop
-from capwise.collect.config import Config, known_prices
 from capwise.collect.grading import CONSENSUS, Grading
 from capwise.collect.journal import journal_path, writing
 from capwise.collect.tally import tally
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import count
+from capwise.endpoints.config import Config, known_prices
 from capwise.outcomes.kinds import PASS_SCORE
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import read_log, require_parquet_name, write_table

@@ -10,7 +10,6 @@ import pandas as pd
 
 from capwise.collect import judge
 from capwise.collect.calls import Call, Caller, Progress, Stop
-from capwise.collect.config import Config, known_prices
 from capwise.collect.earlier import read_earlier
 from capwise.collect.grading import Grading
 from capwise.collect.job import Job, as_if_cold, reply_columns, settings_row
@@ -29,6 +28,7 @@ from capwise.core.errors import CapwiseError
 from capwise.core.files import WriteError
 from capwise.core.finish import CapEffect
 from capwise.core.wording import count, some
+from capwise.endpoints.config import Config, known_prices
 from capwise.outcomes.caps import cap_notes
 from capwise.outcomes.read import read_log, require_parquet_name, write_table
 

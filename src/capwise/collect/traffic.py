@@ -9,15 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from capwise.collect.chat import digest
 from capwise.core.errors import CapwiseError
 from capwise.core.request import Request, question_id, require_messages
 from capwise.core.wording import count
+from capwise.endpoints.chat import digest
 from capwise.outcomes.conversations import CONVERSATION_KEYS
-from capwise.outcomes.formats.chat import as_chat
-from capwise.outcomes.parquet import as_text
-from capwise.outcomes.sheets import JSON_SUFFIXES, records_sheet
-from capwise.outcomes.streams import json_lines, open_text, read_json, suffix
+from capwise.readers.formats.chat import as_chat
+from capwise.readers.parquet import as_text
+from capwise.readers.sheets import JSON_SUFFIXES, records_sheet
+from capwise.readers.streams import json_lines, open_text, read_json, suffix
 
 # What shapes a reply is sent again. The original's model, cap and user are not, nor is its metadata.
 _PARAMETERS = (

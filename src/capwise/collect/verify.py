@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.special import bdtr
 
 from capwise.collect.calls import Call
-from capwise.collect.chat import digest
 from capwise.collect.journal import Journal
 from capwise.core.completion import Completion
 from capwise.core.finish import CapEffect, was_cut
 from capwise.core.wording import count
+from capwise.endpoints.chat import digest
 
 # A second call with the first one's seed. No table holds a negative repeat, so its key is its own.
 _AGAIN = -1

@@ -1,1 +1,1 @@
-"""The outcome table, its readers, prices, and the question x arm arrays."""
+"""The outcome table, and its arrays of requests by arms."""

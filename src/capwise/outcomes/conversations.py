@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from capwise.core.arrays import Ints
 from capwise.core.request import Request
-from capwise.outcomes.requests import stored_request
+from capwise.readers.requests import stored_request
 
 # The names under which a column or a request's metadata says which conversation it belongs to.
 CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id")

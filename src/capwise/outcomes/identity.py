@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from capwise.core.errors import CapwiseError
 from capwise.core.request import question_id
 from capwise.core.wording import count
-from capwise.outcomes import cells
-from capwise.outcomes.formats.common import Loaded
-from capwise.outcomes.requests import unify_requests
 from capwise.outcomes.store import Store
+from capwise.readers import cells
+from capwise.readers.formats.common import Loaded
+from capwise.readers.requests import unify_requests
 
 _CALL = ["question_id", "model", "max_tokens"]
 

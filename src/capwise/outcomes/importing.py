@@ -9,12 +9,12 @@ import pandas as pd
 
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
-from capwise.outcomes.csv_output import write_csv
-from capwise.outcomes.delimited import column_name
-from capwise.outcomes.formats.common import ReadOptions
 from capwise.outcomes.log import Source
-from capwise.outcomes.prices import find_prices, price_table, row_costs
 from capwise.outcomes.read import read_log, require_parquet_name, write_table
+from capwise.pricing.prices import find_prices, price_table, row_costs
+from capwise.readers.csv_output import write_csv
+from capwise.readers.delimited import column_name
+from capwise.readers.formats.common import ReadOptions
 
 BATCH_DISCOUNT = 0.5
 

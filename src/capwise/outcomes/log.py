@@ -19,11 +19,11 @@ from capwise.core.wording import some
 from capwise.outcomes.cautions import misspellings, unexplained_rows
 from capwise.outcomes.ceilings import Ceiling
 from capwise.outcomes.conversations import CONVERSATION_KEYS, Asked
-from capwise.outcomes.delimited import column_name
 from capwise.outcomes.kinds import KINDS, PASS_SCORE, Kind
-from capwise.outcomes.parts import CORE, DERIVED, TEXTS, drop_unused
 from capwise.outcomes.store import Store
 from capwise.outcomes.usage import recorded
+from capwise.readers.delimited import column_name
+from capwise.readers.parts import CORE, DERIVED, TEXTS, drop_unused
 
 _DIGESTED = (
     *("question_id", "question", "domain", "model", "repeat", "max_tokens", "finish_reason", "correct"),

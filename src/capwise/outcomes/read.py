@@ -9,18 +9,18 @@ import pandas as pd
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import count, some
 from capwise.outcomes.cautions import absences, cautions
-from capwise.outcomes.formats.common import ReadOptions
-from capwise.outcomes.formats.detect import load_files, load_frame
 from capwise.outcomes.identity import Runs, identify, name_apart
 from capwise.outcomes.labelling import grade_unlabelled, set_aside_unlabelled, settle_failures
 from capwise.outcomes.log import Log, Source
-from capwise.outcomes.parquet import write_parquet
-from capwise.outcomes.parts import DERIVED, FINISH_REASON, drop_unused, join_tables, split_sheet
-from capwise.outcomes.sheets import PARQUET_SUFFIXES
-from capwise.outcomes.spellings import suggestions
 from capwise.outcomes.store import Store
 from capwise.outcomes.truncation import mark_truncation
 from capwise.outcomes.usage import settle_usage
+from capwise.readers.formats.common import ReadOptions
+from capwise.readers.formats.detect import load_files, load_frame
+from capwise.readers.parquet import write_parquet
+from capwise.readers.parts import DERIVED, FINISH_REASON, drop_unused, join_tables, split_sheet
+from capwise.readers.sheets import PARQUET_SUFFIXES
+from capwise.readers.spellings import suggestions
 
 LogSource = str | Path | Sequence[str | Path] | pd.DataFrame
 

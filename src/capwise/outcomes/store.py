@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capwise.outcomes.parts import Part
-from capwise.outcomes.sheets import where
+from capwise.readers.parts import Part
+from capwise.readers.sheets import where
 
 
 class Store:

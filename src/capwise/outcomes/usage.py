@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from capwise.core.tokens import estimate_tokens
 from capwise.core.wording import count
-from capwise.outcomes.requests import stored_request
 from capwise.outcomes.store import Store
+from capwise.readers.requests import stored_request
 
 _NO_TEXT = ("tool_calls", "length", "error")
 

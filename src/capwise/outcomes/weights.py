@@ -6,8 +6,8 @@ from pathlib import Path
 
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
-from capwise.outcomes import cells
-from capwise.outcomes.sheets import read_sheet, require_columns, where
+from capwise.readers import cells
+from capwise.readers.sheets import read_sheet, require_columns, where
 
 
 def read_weights(

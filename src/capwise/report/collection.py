@@ -9,7 +9,7 @@ from capwise.collect.run import Collected, DryRun
 from capwise.collect.tally import COUNTS
 from capwise.collect.verify import Verification
 from capwise.core.wording import count, some
-from capwise.outcomes.formats.batches import MANIFEST
+from capwise.readers.formats.batches import MANIFEST
 from capwise.report.audit import kind_titles
 from capwise.report.terminal import percent, table, text, usd
 

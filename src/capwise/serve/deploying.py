@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from capwise.collect.config import ModelConfig, known_prices
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.price import LIMITS, Price
 from capwise.core.request import Request
+from capwise.endpoints.config import ModelConfig, known_prices
 from capwise.plans.plan import Plan
 from capwise.plans.spec import require_live
 from capwise.policy.limits import Limits, NoModel

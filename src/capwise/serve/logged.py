@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from capwise.core.errors import CapwiseError
-from capwise.outcomes.cells import labels as read_labels_column
-from capwise.outcomes.cells import scores
-from capwise.outcomes.sheets import read_sheet, require_columns, where
 from capwise.plans.flow import FINISHED
 from capwise.policy.decisions import Call, Feedback, Record, read_records
+from capwise.readers.cells import labels as read_labels_column
+from capwise.readers.cells import scores
+from capwise.readers.sheets import read_sheet, require_columns, where
 
 
 def read_requests(

@@ -11,14 +11,14 @@ from capwise.collect.questions import read_questions
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain, read_text
 from capwise.core.request import Request, RequestLike
-from capwise.outcomes.delimited import column_name
-from capwise.outcomes.requests import stored_request
-from capwise.outcomes.streams import parse_json
 from capwise.plans.plan import Stage
 from capwise.policy.explain import Explanation
 from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel, left_out
 from capwise.policy.policy import Policy
+from capwise.readers.delimited import column_name
+from capwise.readers.requests import stored_request
+from capwise.readers.streams import parse_json
 
 _CHAT = re.compile(r'\ufeff?\s*(\{.*"messages"\s*:|\[\s*\{.*"role"\s*:)', re.DOTALL)
 

@@ -16,7 +16,6 @@ from capwise.core.wording import count, some
 from capwise.outcomes.caps import check_caps
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, find_prices, price_table, price_warnings
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
 from capwise.plans.check import Finished
@@ -28,6 +27,7 @@ from capwise.policy.limits import NoModel, left_out, parse_pins
 from capwise.policy.manifest import Manifest
 from capwise.policy.parts import Parts
 from capwise.policy.policy import Policy, fixed_policy
+from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings
 from capwise.replay.alternatives import compare, perfect_checker
 from capwise.replay.engine import Replay, replay
 from capwise.replay.figures import Figures, figures_of, known_weight

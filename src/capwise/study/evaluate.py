@@ -11,9 +11,9 @@ import pandas as pd
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices
 from capwise.outcomes.read import LogSource
 from capwise.policy.objective import Objective
+from capwise.pricing.prices import Prices
 from capwise.replay.intervals import DRAWS, ROUNDING
 from capwise.study.divisions import chosen_domains, each_domain
 from capwise.study.folds import Division, Fold, divide, run_fold

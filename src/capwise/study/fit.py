@@ -10,13 +10,13 @@ import pandas as pd
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices
 from capwise.outcomes.read import LogSource
 from capwise.policy.describe import FIXED_ARM, MIX
 from capwise.policy.forecast import Forecast
 from capwise.policy.ladder import UNSPENT, OperatingPoint
 from capwise.policy.objective import Objective
 from capwise.policy.policy import Policy
+from capwise.pricing.prices import Prices
 from capwise.replay.engine import Replay
 from capwise.replay.figures import Figures, figures_of
 from capwise.replay.forecast import forecast

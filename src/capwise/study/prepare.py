@@ -15,7 +15,6 @@ from capwise.core.wording import count, some
 from capwise.outcomes.caps import cap_notes
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, find_prices, price_warnings
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
 from capwise.plans.check import Check
@@ -23,6 +22,7 @@ from capwise.policy.limits import parse_pins
 from capwise.policy.objective import Objective
 from capwise.predict.features import metadata_key
 from capwise.predict.layout import MAX_STAGES
+from capwise.pricing.prices import Prices, find_prices, price_warnings
 from capwise.study.cascade import arm_in
 from capwise.train.candidates import Family
 from capwise.train.examples import Examples

@@ -12,7 +12,6 @@ from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
-from capwise.outcomes.prices import Prices, find_prices, price_table, price_warnings
 from capwise.outcomes.read import LogSource, read_log
 from capwise.outcomes.weights import read_weights
 from capwise.plans.plan import Plan
@@ -20,6 +19,7 @@ from capwise.policy.forecast import Forecast
 from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel, Pin, left_out
 from capwise.policy.policy import Policy
+from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings
 from capwise.replay.engine import Replay, replay
 from capwise.replay.frontier import most_accurate
 from capwise.replay.inputs import require_inputs

@@ -11,10 +11,10 @@ from capwise.audit.findings import Audit
 from capwise.audit.run import audit_log
 from capwise.core.wording import some
 from capwise.outcomes.log import Log, Source
-from capwise.outcomes.prices import Prices, price_table
 from capwise.outcomes.read import LogSource, read_log
 from capwise.plans.plan import Plan
 from capwise.policy.policy import Policy
+from capwise.pricing.prices import Prices, price_table
 from capwise.replay.folds import FOLDS
 from capwise.replay.intervals import ROUNDING
 from capwise.study.cascade import Cascade, cascade

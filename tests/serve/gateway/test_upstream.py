@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capwise.collect import client as calling
+from capwise.endpoints import client as calling
 from tests.serve.streaming import Stream, chunk
 from tests.upstream import Response, completion, error
 

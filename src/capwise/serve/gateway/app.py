@@ -15,8 +15,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from capwise.collect.client import open_session
 from capwise.core.request import InvalidParameter, smaller_cap
+from capwise.endpoints.client import open_session
 from capwise.policy.limits import NoModel
 from capwise.policy.run import known
 from capwise.serve.chat import read_chat, require_model

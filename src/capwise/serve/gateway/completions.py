@@ -7,8 +7,8 @@ from functools import partial
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from capwise.collect.client import Exchange
 from capwise.core.completion import Completion
+from capwise.endpoints.client import Exchange
 from capwise.plans.flow import Step
 from capwise.policy.decisions import keep_record
 from capwise.policy.limits import NoModel

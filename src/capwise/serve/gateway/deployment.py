@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from capwise.collect.chat import build_request
-from capwise.collect.config import ModelConfig, load_config
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import Request, without_metadata
 from capwise.core.wording import some
+from capwise.endpoints.chat import build_request
+from capwise.endpoints.config import ModelConfig, load_config
 from capwise.plans.plan import Plan
 from capwise.policy.breaker import Breaker
 from capwise.policy.ladder import budget_warnings

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from capwise.collect.client import Exchange
 from capwise.collect.job import reply_columns
 from capwise.core.arm import Arm
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
 from capwise.core.request import smaller_cap
 from capwise.core.wording import count
-from capwise.outcomes.formats.mirror import VERSION
+from capwise.endpoints.client import Exchange
 from capwise.policy.decisions import Record, append_lines
 from capwise.policy.run import Run
+from capwise.readers.formats.mirror import VERSION
 from capwise.serve.chat import Chat
 from capwise.serve.gateway.deployment import Deployment
 from capwise.serve.gateway.state import Gateway

@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from capwise.collect.config import is_loopback
 from capwise.core.errors import CapwiseError
+from capwise.endpoints.config import is_loopback
 
 TOKEN_VARIABLE = "CAPWISE_TOKEN"
 

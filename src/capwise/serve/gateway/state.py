@@ -4,7 +4,7 @@ from pathlib import Path
 
 import aiohttp
 
-from capwise.collect.client import Upstream
+from capwise.endpoints.client import Upstream
 from capwise.serve.gateway.deployment import Deployment
 from capwise.serve.gateway.ledger import Ledger
 from capwise.serve.gateway.metrics import Metrics

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from capwise.collect.config import Config, ModelConfig, load_config
 from capwise.core.errors import CapwiseError
 from capwise.core.files import replacing
 from capwise.core.price import Price, Tier
 from capwise.core.wording import some
+from capwise.endpoints.config import Config, ModelConfig, load_config
 from capwise.policy.policy import Policy
 from capwise.serve.deploying import MODEL_NAME, require_servable, serving_prices, spare_endpoints
 

@@ -10,11 +10,11 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy import proxy_server
 from litellm.proxy._types import ProxyException
 
-from capwise.collect.config import Config
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.files import read_text, validate
 from capwise.core.request import CAP_FIELDS, client_cap, require_messages, smaller_cap
+from capwise.endpoints.config import Config
 from capwise.plans.plan import Plan
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import start_log

@@ -14,13 +14,13 @@ from litellm.litellm_core_utils.core_helpers import get_litellm_metadata_from_kw
 from litellm.litellm_core_utils.internal_call_metadata import forwarded_internal_call_metadata
 from litellm.proxy import proxy_server
 
-from capwise.collect.chat import build_request
-from capwise.collect.config import ModelConfig
 from capwise.core.completion import Completion, read_completion
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import CAP_FIELDS, estimate_input_tokens
 from capwise.core.stream import StreamedCompletion
+from capwise.endpoints.chat import build_request
+from capwise.endpoints.config import ModelConfig
 from capwise.plans.flow import Step
 from capwise.policy.breaker import Breaker
 from capwise.policy.client import read_error

@@ -1,0 +1,1 @@
+"""Models at OpenAI-compatible endpoints: their settings, and calls to them."""

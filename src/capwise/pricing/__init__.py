@@ -1,0 +1,1 @@
+"""Prices, and what is known of providers."""

@@ -1,0 +1,231 @@
+"""Each model's price and limits, and where they came from."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from capwise.core.arrays import Floats
+from capwise.core.errors import CapwiseError
+from capwise.core.finish import CapEffect
+from capwise.core.price import LIMITS, RATES, REQUIRED_RATES, Price, Tier
+from capwise.core.wording import some
+from capwise.pricing.providers import Endpoint, cap_limits, has_many_hosts, list_price
+from capwise.readers import cells
+from capwise.readers.sheets import read_sheet, require_columns, where
+
+if TYPE_CHECKING:
+    from capwise.outcomes.log import Log
+
+MAX_USD = 1e6  # a dollar a token
+_PLAUSIBLE_USD_PER_MTOK = (1e-4, 2000)  # wider than any list price that is not zero
+_DISAGREEMENT = 0.05
+_AMOUNTS = (*RATES, "usd_per_call")
+_FITTED = "fitted to the log's cost_usd"
+_GUESSED = ", host unknown"
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """What the user says of prices: a list, and the models of a models' file, by name."""
+
+    listed: Mapping[str, Price] = field(default_factory=dict)
+    endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
+
+
+Prices = str | Path | pd.DataFrame | Mapping[str, Price] | PriceList | None
+
+
+def find_prices(models: Iterable[str], source: Prices = None, log: "Log | None" = None) -> dict[str, Price]:
+    """As `known_prices`, but a model without a price is an error."""
+    models = list(models)
+    found = known_prices(models, source, log)
+    if unknown := [model for model in models if model not in found]:
+        remedy = "give --prices a CSV with the columns" if source is None else "add to the price list its"
+        raise CapwiseError(
+            f"No price for {some(unknown, 20)}: {remedy} model, {' and '.join(REQUIRED_RATES)} "
+            "(0 is allowed)."
+        )
+    return found
+
+
+def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None" = None) -> dict[str, Price]:
+    """From the price list, else the models' file, else the provider's list price or the log's `cost_usd`.
+
+    Each limit comes from the first of these that states it. A model without a price is left out.
+    """
+    if not isinstance(source, PriceList):
+        source = PriceList(source if isinstance(source, Mapping) else read_prices(source))
+    # A list typed by hand may differ in case alone, which should not silently bring in another price.
+    listed = {name.casefold(): price for name, price in source.listed.items()} | dict(source.listed)
+    found = {}
+    for model in models:
+        endpoint = source.endpoints.get(model) or Endpoint(model)
+        if log is not None and model in log.models:
+            endpoint = _as_logged(endpoint, model, log)
+        names = model, model.casefold(), endpoint.model, endpoint.model.casefold()
+        given = next((listed[name] for name in names if name in listed), None)
+        if price := given or endpoint.price or _looked_up(model, endpoint, log):
+            stated = {**_limits(endpoint.price), **endpoint.limits, **_limits(given)}
+            usual = cap_limits(endpoint)
+            if "min_cap" in stated and usual.get("cap_effect") == "sets_thinking":
+                usual = {}  # the thinking budget is known, and a cap above it only cuts
+            found[model] = replace(price, **usual | stated)
+    return found
+
+
+def read_prices(source: str | Path | pd.DataFrame | None) -> dict[str, Price]:
+    """A row for each model, and one more for each of its tiers, which has `above_input_tokens`."""
+    if source is None:
+        return {}
+    sheet = read_sheet(source, ("model", *_AMOUNTS))
+    require_columns(sheet, ("model", *REQUIRED_RATES))
+    origin = "given prices" if isinstance(source, pd.DataFrame) else Path(source).name
+    columns = {name: cells.numbers(sheet, name) for name in _AMOUNTS}
+    for name, least in (("context_window", 1), ("min_cap", 1), ("above_input_tokens", 0)):
+        columns[name] = cells.numbers(sheet, name, whole=True, low=least).dropna().map(int)
+    for name in ("tools", "images", "json_schema"):
+        columns[name] = cells.flags(sheet, name)[cells.scores(sheet, name).notna()]
+    columns["cap_effect"] = cells.labels(sheet, "cap_effect").astype("str").str.lower().str.replace(" ", "_")
+    columns["source"] = cells.labels(sheet, "source").astype("str").fillna(origin)
+    filled = {name: values.dropna().to_dict() for name, values in columns.items()}
+    rows: dict[str, dict[int, dict[str, Any]]] = {}  # by model and then by tier
+    for row, model in zip(sheet.index, cells.labels(sheet, "model", required=True), strict=True):
+        fields = {name: values[row] for name, values in filled.items() if row in values}
+        if fault := _fault(model, fields):
+            raise CapwiseError(f"{where(sheet, row, fault[0])}: {fault[1]}.")
+        above = fields.pop("above_input_tokens", 0)
+        if rows.setdefault(model, {}).setdefault(above, fields) != fields:
+            raise CapwiseError(f"{where(sheet, row)} gives {model} a second, different price: keep one.")
+    prices = {}
+    for model, tiers in rows.items():
+        if (base := tiers.pop(0, None)) is None:
+            raise CapwiseError(f"{origin} prices only long prompts of {model}: add a row for short ones.")
+        longer = (Tier(above, *map(tiers[above].get, RATES)) for above in sorted(tiers))  # type: ignore[arg-type]
+        prices[model] = Price(**base, tiers=tuple(longer))
+    return prices
+
+
+def price_table(prices: Mapping[str, Price]) -> pd.DataFrame:
+    """The price list that `read_prices` reads back."""
+    rows = []
+    for model, price in prices.items():
+        base = {"model": model, **asdict(price)}
+        tiers = base.pop("tiers")
+        rows += [base, *({"model": model, "source": price.source, **tier} for tier in tiers)]
+    return pd.DataFrame(rows)
+
+
+def price_warnings(prices: Mapping[str, Price], log: "Log") -> list[str]:
+    """Reasons to doubt these prices for this log."""
+    warnings = []
+    low, high = _PLAUSIBLE_USD_PER_MTOK
+    for model in (model for model in prices if model in log.models):
+        price, rows = prices[model], _billed_rows(model, log)
+        recorded = rows["cost_usd"].sum()
+        billed = row_costs(price, rows).sum()
+        counted = not rows["tokens_estimated"].any() and rows["output_tokens"].notna().all()
+        if recorded and counted and price.source != _FITTED and abs(billed / recorded - 1) > _DISAGREEMENT:
+            warnings.append(
+                f"The price of {model} ({price.source or 'as given'}) disagrees with the log's cost_usd: its "
+                f"calls come to ${billed:.4g}, and the log says ${recorded:.4g}. The figures use the price."
+            )
+        elif (rate := max(price.input_usd_per_mtok, price.output_usd_per_mtok)) and not low <= rate <= high:
+            warnings.append(f"{model} at ${rate:g} a million tokens is not a usual price: check the unit.")
+        writes = log.table.loc[log.table["model"] == model].get("cache_write_tokens")
+        if price.cache_write_usd_per_mtok is None and writes is not None and writes.any() and not recorded:
+            warnings.append(
+                f"{model} has no cache_write_usd_per_mtok, so cache writes are billed as plain input and its "
+                "cost may be too low."
+            )
+    if guessed := [model for model, price in prices.items() if price.source.endswith(_GUESSED)]:
+        warnings.append(
+            f"The log does not say who hosted {some(guessed)}, and hosts' prices differ several times over: "
+            "give --prices."
+        )
+    return warnings
+
+
+def row_costs(price: Price, rows: pd.DataFrame) -> Floats:
+    """What each row of an outcome table costs at this price."""
+    names = ["input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"]
+    return np.asarray(price.cost_usd(*rows.reindex(columns=names).fillna(0).to_numpy(float).T), float)
+
+
+def _fault(model: str, fields: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The column at fault in a row of a price list, and what is wrong."""
+    for name in _AMOUNTS:
+        if name in REQUIRED_RATES and name not in fields:
+            return name, f"{model} has no price (write 0 if it is free)"
+        if fields.get(name, 0) > MAX_USD:
+            return name, f"{fields[name]:g} is too large to be a real price"
+    if fields.get("cap_effect", "cuts") not in get_args(CapEffect):
+        return "cap_effect", f"{fields['cap_effect']!r} is not one of {', '.join(get_args(CapEffect))}"
+    return None
+
+
+def _limits(price: Price | None) -> dict[str, Any]:
+    return {name: value for name in LIMITS if (value := getattr(price, name, None)) is not None}
+
+
+def _as_logged(endpoint: Endpoint, model: str, log: "Log") -> Endpoint:
+    """Fill in what the log says of how the model was called."""
+    rows = (log.table["model"] == model).to_numpy()
+    reasoned = "reasoning_tokens" in log.table and bool((log.table["reasoning_tokens"][rows] > 0).any())
+    if endpoint.base_url is None:
+
+        def first(name: str) -> Any:
+            column = log.column(name)
+            return None if column is None else next(iter(column[rows].dropna()), None)
+
+        try:
+            body = dict(json.loads(first("extra_body") or "{}"))
+        except (TypeError, ValueError):  # a column of the user's own
+            body = {}
+        url = str(first("base_url") or "") or None
+        endpoint = Endpoint(first("model_id") or model, url, first("thinking") == "on", body)
+    return replace(endpoint, thinking=endpoint.thinking or reasoned)
+
+
+def _looked_up(model: str, endpoint: Endpoint, log: "Log | None") -> Price | None:
+    listed = list_price(endpoint.model, endpoint.base_url)
+    if listed and (endpoint.base_url or not has_many_hosts(endpoint.model)):
+        return listed
+    # Where the host is unknown, what the log was billed says more than some host's list.
+    fitted = None if log is None else _fitted(model, log)
+    if fitted:
+        return replace(fitted, **_limits(listed))
+    return listed and replace(listed, source=listed.source + _GUESSED)
+
+
+def _billed_rows(model: str, log: "Log") -> pd.DataFrame:
+    table = log.table
+    return table.loc[(table["model"] == model) & table["cost_usd"].notna() & ~table["failed"]]
+
+
+def _fitted(model: str, log: "Log") -> Price | None:
+    """The rates that best explain what the log says the model's calls cost."""
+    from scipy.optimize import nnls
+
+    rows = _billed_rows(model, log)
+    if rows.empty:
+        return None
+    cached, cost = rows["cached_input_tokens"], rows["cost_usd"].to_numpy()
+    tokens = np.column_stack([rows["input_tokens"] - cached, rows["output_tokens"].fillna(0), cached]) / 1e6
+    rates, _ = nnls(tokens, cost)
+    per_call = 0.0
+    if not np.allclose(tokens @ rates, cost, rtol=1e-3, atol=0):
+        # With a constant term, the fitted costs also add up to the recorded total.
+        *rates, per_call = nnls(np.column_stack([tokens, np.ones(len(rows))]), cost)[0]
+    paid_in, paid_out, paid_cached = (float(f"{rate:.8g}") for rate in rates)
+    return Price(
+        paid_in,
+        paid_out,
+        paid_cached if cached.any() else None,
+        float(per_call),
+        source=_FITTED,
+    )

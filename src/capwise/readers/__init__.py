@@ -1,0 +1,1 @@
+"""Reading users' files: sheets, cells, and the logs of other tools."""
