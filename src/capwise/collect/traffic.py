@@ -10,10 +10,9 @@ from typing import Any
 import pandas as pd
 
 from capwise.core.errors import CapwiseError
-from capwise.core.request import Request, question_id, require_messages
+from capwise.core.request import CONVERSATION_KEYS, Request, question_id, require_messages
 from capwise.core.wording import count
 from capwise.endpoints.chat import digest
-from capwise.outcomes.conversations import CONVERSATION_KEYS
 from capwise.readers.formats.chat import as_chat
 from capwise.readers.parquet import as_text
 from capwise.readers.sheets import JSON_SUFFIXES, records_sheet

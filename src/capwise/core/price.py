@@ -44,6 +44,8 @@ class Price:
     json_schema: bool | None = field(default=None, metadata=OPTIONAL)
     cap_effect: CapEffect | None = field(default=None, metadata=OPTIONAL)
     min_cap: int | None = field(default=None, metadata=OPTIONAL)  # the provider refuses a smaller one
+    # `cap_effect` is what the provider is known for, and not the user's word.
+    cap_effect_assumed: bool | None = field(default=None, metadata=OPTIONAL, compare=False)
 
     def __post_init__(self) -> None:
         amounts = [(name, getattr(rates, name)) for rates in (self, *self.tiers) for name in RATES]

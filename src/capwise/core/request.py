@@ -16,6 +16,9 @@ CAP_FIELDS = ("max_tokens", "max_completion_tokens")
 # What is asked. The rest of a body, such as the model, the cap and the temperature, is how it is asked.
 _CONTENT = ("messages", "tools", "tool_choice", "response_format")
 
+# The names under which a column or a request's metadata says which conversation it belongs to.
+CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id")
+
 RequestLike: TypeAlias = "Request | str | Sequence[Mapping[str, Any]] | Mapping[str, Any]"
 
 
@@ -91,6 +94,29 @@ class Request:
         turns = [(m["role"], clean_question(content_text(m.get("content")))) for m in self.messages]
         content = json.dumps([turns, sorted(self.tools), self.response_format])
         return int.from_bytes(hashlib.sha256(content.encode()).digest()[:6]) / 2**48
+
+    @cached_property
+    def opening(self) -> "Request":
+        """Up to the first user message: what every call of a conversation starts with."""
+        return self._up_to_user(0)
+
+    @cached_property
+    def up_to_question(self) -> "Request":
+        """Up to the last user message: what every call of a turn's tool loop starts with."""
+        return self._up_to_user(-1)
+
+    @cached_property
+    def conversation_id(self) -> str:
+        """The id in the metadata, or else a hash of the opening: the same in all its calls."""
+        named = (self.metadata.get(key) for key in CONVERSATION_KEYS)
+        given = next((value for value in named if value not in (None, "")), None)
+        return f"{int(self.opening.draw * 2**48):012x}" if given is None else str(given)
+
+    def _up_to_user(self, which: int) -> "Request":
+        ends = [at + 1 for at, message in enumerate(self.messages) if message["role"] == "user"]
+        if not ends or ends[which] == len(self.messages):
+            return self
+        return Request({**self.body, "messages": self.messages[: ends[which]]})
 
     @cached_property
     def turns(self) -> list[str]:

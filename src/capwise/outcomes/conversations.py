@@ -10,11 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from capwise.core.arrays import Ints
-from capwise.core.request import Request
+from capwise.core.request import CONVERSATION_KEYS, Request
 from capwise.readers.requests import stored_request
 
-# The names under which a column or a request's metadata says which conversation it belongs to.
-CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id")
 # Retries and edits branch a conversation a few times. An opening that more chats share is a greeting or a
 # template. Joining a few strangers does no harm to folds, so a large log allows more.
 _BRANCHES, _BRANCH_SHARE = 5, 0.01

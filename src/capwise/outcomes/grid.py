@@ -16,6 +16,7 @@ from capwise.core.errors import CapwiseError
 from capwise.core.finish import fills_cap
 from capwise.core.price import Price
 from capwise.core.request import Request
+from capwise.outcomes.bill import call_costs
 from capwise.outcomes.caps import least_derived_cap
 from capwise.outcomes.log import Log
 
@@ -230,13 +231,8 @@ class Grid:
                 counted = output_tokens[(row >= 0) & ~uncounted]
                 billed = np.where(uncounted & was_cut, np.minimum(cut_at, cap), output_tokens)
                 billed = np.nan_to_num(billed, nan=counted.mean() if len(counted) else 0.0)
-            tokens = (
-                source["input_tokens"],
-                billed,
-                source["cached_input_tokens"],
-                source["cache_write_tokens"],
-            )
-            cost_usd = np.asarray(price.cost_usd(*tokens), float)
+            cached, written = source["cached_input_tokens"], source["cache_write_tokens"]
+            cost_usd = call_costs(self.log, price, row, billed, cached, written)
         return Cells(
             row=row,
             present=(row >= 0) & ~(derived & (cap < run_cap) & np.isnan(length) & ~was_cut),

@@ -15,10 +15,11 @@ from capwise.answers.extract import extract_answer
 from capwise.answers.thinking import MARKUP, visible
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain
+from capwise.core.request import CONVERSATION_KEYS
 from capwise.core.wording import some
 from capwise.outcomes.cautions import misspellings, unexplained_rows
 from capwise.outcomes.ceilings import Ceiling
-from capwise.outcomes.conversations import CONVERSATION_KEYS, Asked
+from capwise.outcomes.conversations import Asked
 from capwise.outcomes.kinds import KINDS, PASS_SCORE, Kind
 from capwise.outcomes.store import Store
 from capwise.outcomes.usage import recorded

@@ -16,7 +16,6 @@ import numpy as np
 from capwise.answers.loops import loop_score
 from capwise.core.arrays import Floats
 from capwise.core.request import Request, clean_question, content_text
-from capwise.core.tokens import estimate_tokens
 from capwise.plans.check import Reply
 from capwise.policy import ubjson
 from capwise.policy.manifest import Manifest
@@ -26,6 +25,7 @@ from capwise.predict.features import Questions
 from capwise.predict.layout import Layout, Prediction
 from capwise.predict.paper import Paper
 from capwise.predict.rows import Rows
+from capwise.predict.size import text_size
 from capwise.predict.text import STATISTICS, count_terms, statistics
 from capwise.predict.trees import Trees, expit
 from capwise.predict.vocabulary import Vocabulary
@@ -81,7 +81,7 @@ def input_tokens(request: Request) -> int:
     else:
         texts = [content_text(turn.get("content")).strip() for turn in request.messages]
     texts += [json.dumps(turn["tool_calls"]) for turn in request.messages if turn.get("tool_calls")]
-    return sum(map(estimate_tokens, texts))
+    return sum(map(text_size, texts))
 
 
 def parts(manifest: Manifest, pieces: Pieces) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from capwise.predict.billing import Billing
 from capwise.predict.features import Questions
 from capwise.predict.learned import Assessor
 from capwise.predict.predictor import Predictor
+from capwise.predict.size import request_size
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Parts:
         return Questions.of([request], [self.billing.estimate(request)], self.route_on)
 
     def input_tokens(self, request: Request) -> int:
-        return format1.input_tokens(request) if self._format1 else request.input_tokens
+        return format1.input_tokens(request) if self._format1 else request_size(request)
 
     def assessor(self, models: tuple[str, ...]) -> Assessor | format1.Assessor | None:
         """What runs the policy's learned checks."""

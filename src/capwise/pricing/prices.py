@@ -74,6 +74,8 @@ def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None"
             usual = cap_limits(endpoint)
             if "min_cap" in stated and usual.get("cap_effect") == "sets_thinking":
                 usual = {}  # the thinking budget is known, and a cap above it only cuts
+            if "cap_effect" in usual and ("cap_effect" not in stated or (given and given.cap_effect_assumed)):
+                stated["cap_effect_assumed"] = True
             found[model] = replace(price, **usual | stated)
     return found
 
@@ -116,6 +118,8 @@ def price_table(prices: Mapping[str, Price]) -> pd.DataFrame:
     for model, price in prices.items():
         base = {"model": model, **asdict(price)}
         tiers = base.pop("tiers")
+        if base.pop("cap_effect_assumed"):
+            base["cap_effect"] = None
         rows += [base, *({"model": model, "source": price.source, **tier} for tier in tiers)]
     return pd.DataFrame(rows)
 
