@@ -46,3 +46,29 @@ def test_a_failed_write_names_the_path_and_keeps_what_was_there(tmp_path):
     with pytest.raises(CapwiseError, match="a file is where a folder should be"):
         write_text(tmp_path / "a" / "b", "")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+
+
+@pytest.mark.parametrize(
+    ("modes", "file_mode", "folder_mode"),
+    [([0o644], 0o644, 0o755), ([0o644, 0o600], 0o600, 0o700), ([0o640, 0o444], 0o640, 0o750)],
+)
+def test_an_output_is_no_more_open_than_its_inputs(tmp_path, modes, file_mode, folder_mode):
+    (logs := tmp_path / "logs").mkdir()
+    logs.chmod(0o755)
+    for mode in modes:
+        (logs / str(mode)).touch()
+        (logs / str(mode)).chmod(mode)
+    for inputs in ([logs], list(logs.iterdir())):
+        out = tmp_path / f"out-{inputs[0].name}"
+        with replacing(out, inputs=inputs) as scratch:
+            scratch.mkdir()
+            scratch.chmod(0o755)
+            (scratch / "table").touch()
+            (scratch / "table").chmod(0o644)
+        assert [path.stat().st_mode & 0o777 for path in (out / "table", out)] == [file_mode, folder_mode]
+
+
+def test_a_private_file_stays_private_when_it_is_written_again(tmp_path):
+    (tmp_path / "a").touch(0o600)
+    write_text(tmp_path / "a", "new")
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600

@@ -5,11 +5,12 @@ import json
 import math
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
@@ -63,8 +64,11 @@ class WriteError(CapwiseError, OSError):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`. The file or folder made there replaces `path` on success."""
+def replacing(path: Path, *, inputs: Iterable[str | Path] = ()) -> Iterator[Path]:
+    """Yield a scratch path beside `path`. The file or folder made there replaces `path` on success.
+
+    It is no more open than the `inputs` that it was made from, nor than what it replaces.
+    """
     from filelock import FileLock
 
     target = path.resolve()
@@ -76,6 +80,7 @@ def replacing(path: Path) -> Iterator[Path]:
             with FileLock(work / "lock"):
                 (work / "new").mkdir()
                 yield (scratch := work / "new" / target.name)
+                restrict(scratch, [*inputs, target])
                 if scratch.is_dir() and target.is_dir():
                     # A rename cannot replace a folder that has files in it.
                     (work / "previous").mkdir()
@@ -90,6 +95,22 @@ def replacing(path: Path) -> Iterator[Path]:
         if isinstance(error, FileExistsError | NotADirectoryError):
             cause = "a file is where a folder should be"
         raise WriteError(f"Cannot write {path}: {cause}.") from error
+
+
+def restrict(path: Path, inputs: Iterable[str | Path]) -> None:
+    """Close `path`, and all that is in it, to anyone who may not read all of `inputs`, files or folders."""
+    sources = [found.stat() for source in inputs for found in _with_contents(Path(source))]
+    closed = [source for source in sources if not source.st_mode & stat.S_IROTH]
+    for output in _with_contents(path) if closed else ():
+        own = output.stat()
+        group_reads = all(source.st_mode & stat.S_IRGRP and source.st_gid == own.st_gid for source in closed)
+        allowed = stat.S_IRWXU | (stat.S_IRWXG if group_reads else 0)
+        if own.st_mode & (stat.S_IRWXG | stat.S_IRWXO) & ~allowed:
+            output.chmod(own.st_mode & allowed)
+
+
+def _with_contents(path: Path) -> list[Path]:
+    return [found for found in (path, *path.rglob("*")) if found.exists()]
 
 
 def _sweep(folder: Path) -> None:
@@ -112,8 +133,8 @@ def _clear(work: Path) -> None:
     shutil.rmtree(work, ignore_errors=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: Path, text: str, *, inputs: Iterable[str | Path] = ()) -> None:
+    with replacing(path, inputs=inputs) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
