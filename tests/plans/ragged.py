@@ -50,7 +50,8 @@ _CHECKS = (
     *("expr:number < 2", "expr:confidence > 0.5", "expr:output_tokens < 15 or agrees"),
     *("all(answer, any(agrees, expr:confidence > 0.3))", "any(expr:number > 1, regex:^It)"),
     *("request", "logprob:-0.5", "expr:logprob > -0.3", "all(request, any(logprob:-0.2, agrees))"),
-    f"python:{__file__}:shorter",
+    *("expr:all(call['name'] == 'f' for call in tool_calls)", "any(regex:^It, expr:len(tool_calls) > 1)"),
+    *("expr:len(response) < 10", "any(regex:^It, answer)", f"python:{__file__}:shorter"),
 )
 
 
@@ -130,6 +131,7 @@ def grid_of(rows, weights=None):
 @dataclass
 class Call:
     finished: bool
+    tool_call: bool
     truncated: bool
     derived: bool
     unknown: bool
@@ -196,6 +198,7 @@ def plain_replay(rows, plan, question_id, repeat):
         calls.append(
             Call(
                 finished=reply.finished,
+                tool_call=reply.tool_call,
                 truncated=truncated,
                 derived=derived,
                 unknown=derived and was_cut and cap > length,
@@ -220,5 +223,6 @@ def served_score(calls):
 
 
 def served(calls):
-    finished = [(call.verdict is Verdict.ACCEPTED, at) for at, call in enumerate(calls) if call.finished]
-    return max(finished)[1] if finished else None
+    accepted = [at for at, call in enumerate(calls) if call.verdict is Verdict.ACCEPTED]
+    texts = [at for at, call in enumerate(calls) if call.finished and not call.tool_call]
+    return max(accepted or texts, default=None)

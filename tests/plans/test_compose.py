@@ -1,10 +1,17 @@
+import pandas as pd
 import pytest
 
 from capwise.core.errors import CapwiseError
+from capwise.core.price import Price
+from capwise.outcomes.grid import Grid
+from capwise.outcomes.read import read_log
 from capwise.plans.check import Finished
 from capwise.plans.compose import compose_plan, read_plan
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.rules import AllOf, HasAnswer, InRange, NoLoop
+from capwise.policy.policy import Policy
+from capwise.replay.engine import replay
+from capwise.replay.recorded import Recorded
 
 
 @pytest.mark.parametrize(
@@ -65,3 +72,25 @@ def test_a_faulty_plan_file_names_the_place(tmp_path, content, message):
     (tmp_path / "plan.toml").write_text(content)
     with pytest.raises(CapwiseError, match=message):
         read_plan(tmp_path / "plan.toml")
+
+
+def test_a_function_is_a_check_and_saving_it_says_how_to_name_it(tmp_path):
+    plan = compose_plan(["a", "b"], [lambda question, reply, earlier: reply.answer == "2"], accept_last=True)
+    other = compose_plan(["a", "b"], lambda question, reply, earlier: True, accept_last=True)
+    assert plan != other
+    assert plan.id != other.id
+    assert str(plan) == "a [your function accepts it] > b"
+    log = pd.DataFrame(
+        {"question": ["p", "q"] * 2, "model": list("aabb"), "response": ["Answer: 1", "Answer: 2"] * 2}
+    )
+    grid = Grid(read_log(log.assign(correct=1)))
+    assert replay(Recorded(grid), plan).escalated.sum() == 1
+    with pytest.raises(CapwiseError, match=r"cannot be saved.*python:checks\.py:my_check"):
+        Policy.fixed(plan, {"a": Price(1, 1), "b": Price(2, 2)}).save(tmp_path / "policy")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("check", "message"), [(lambda reply: True, "must take"), (3, "text or a function")])
+def test_what_cannot_be_a_check_is_refused(check, message):
+    with pytest.raises(CapwiseError, match=message):
+        compose_plan(["a"], [check])

@@ -94,8 +94,7 @@ class Reply:
         cls, request: Request, arm: Arm, completion: Completion, *, truncated: bool
     ) -> "Reply":
         """A live reply, read as a recorded one would be: one that did not finish shows nothing."""
-        text, tool_call = visible(completion.text), completion.finish_reason == "tool_calls"
-        tool_call = tool_call or bool(completion.tool_calls)
+        text, tool_call = visible(completion.text), calls_tools(completion)
         columns = {name: getattr(completion, name) for name in LIVE_COLUMNS} | {"max_tokens": arm.cap}
         if truncated or not (tool_call or text.strip()):
             return cls(arm.model, "", None, False, completion.output_tokens, columns=columns, request=request)
@@ -123,6 +122,10 @@ class Reply:
         if not self.usable:
             return ""
         return calls_key(self.tool_calls) if self.tool_call else agreement_key(self.answer, self.text)
+
+
+def calls_tools(completion: Completion) -> bool:
+    return bool(completion.tool_calls) or completion.finish_reason == "tool_calls"
 
 
 def runnable(calls: Sequence[ToolCall]) -> bool:
@@ -160,7 +163,7 @@ class Check(ABC):
         return None
 
     def passes(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
-        """`accepts`, but a check of text lets a tool call through: it has no answer to read."""
+        """`accepts`, but a built-in check of text lets a tool call through: it has no answer to read."""
         unread = reply.tool_call and not self.reads_tool_calls()
         return unread or bool(self.accepts(question, reply, earlier))
 

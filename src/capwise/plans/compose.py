@@ -1,6 +1,6 @@
 """A plan as users write one: stages and checks in flags, or a TOML file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,16 @@ from pydantic import BaseModel, Field
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.files import read_toml, validate
-from capwise.plans.check import Check, Finished
+from capwise.plans.check import Finished
 from capwise.plans.plan import Plan, Stage
-from capwise.plans.spec import check_from_data, parse_check
+from capwise.plans.spec import CheckLike, as_check, check_from_data
 
 _VERSION = 1
 
 
 def compose_plan(
     stages: Sequence[str | Arm],
-    checks: Sequence[str | Check] | str | Check = (),
+    checks: Sequence[CheckLike] | CheckLike = (),
     *,
     accept_last: bool = False,
 ) -> Plan:
@@ -28,8 +28,8 @@ def compose_plan(
     """
     if not stages:
         raise CapwiseError("A cascade needs stages: give --stage MODEL@CAP for each, or --plan FILE.toml.")
-    listed = [checks] if isinstance(checks, str | Check) else checks
-    parsed = [parse_check(check) if isinstance(check, str) else check for check in listed] or [Finished()]
+    listed = [checks] if isinstance(checks, str) or not isinstance(checks, Iterable) else checks
+    parsed = [as_check(check) for check in listed] or [Finished()]
     checked = len(stages) - accept_last
     if len(parsed) not in (1, checked):
         raise CapwiseError(

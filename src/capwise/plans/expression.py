@@ -5,7 +5,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,10 +15,16 @@ from capwise.answers.loops import loop_score
 from capwise.answers.values import read_json, read_number
 from capwise.core.errors import CapwiseError
 from capwise.plans.check import LABELS, Agrees, Check, Missing, Reply
-from capwise.plans.rules import compiled, found, said, text_of
+from capwise.plans.rules import calls_of, compiled, found, said, text_of
 
 MAX_EXPRESSION_CHARS = 10_000
 MAX_EXPRESSION_DEPTH = 100
+
+
+def _agrees(question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
+    calls_of(reply)
+    return Agrees().accepts(question, reply, earlier)
+
 
 # Any other name is a column. Each is worked out only if the expression names it.
 _NAMES: dict[str, Callable[[str, Reply, Sequence[Reply]], Any]] = {
@@ -30,7 +36,8 @@ _NAMES: dict[str, Callable[[str, Reply, Sequence[Reply]], Any]] = {
     "loop_score": lambda question, reply, earlier: loop_score(text_of(reply)),
     "answer": lambda question, reply, earlier: reply.answer,
     "number": lambda question, reply, earlier: read_number(said(reply)),
-    "agrees": lambda question, reply, earlier: Agrees().accepts(question, reply, earlier),
+    "agrees": _agrees,
+    "tool_calls": lambda question, reply, earlier: [asdict(call) for call in calls_of(reply)],
 }
 TEXT_NAMES = frozenset({"response", "json", "loop_score"})
 ANSWER_NAMES = frozenset({"answer", "number", "agrees"})
@@ -126,6 +133,9 @@ class Expression(Check):
             if empty := [name for name, value in values.items() if value is None and name in self.columns]:
                 raise Missing(f"the {empty[0]}", reply.model) from error
             raise
+
+    def reads_tool_calls(self) -> bool:
+        return True
 
     def reads_earlier(self) -> bool:
         return "agrees" in self.names

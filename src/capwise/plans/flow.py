@@ -9,7 +9,7 @@ from capwise.core.arm import Arm
 from capwise.core.completion import Completion
 from capwise.core.finish import CapEffect, was_cut
 from capwise.core.request import Request, client_cap, smaller_cap
-from capwise.plans.check import Agrees, Check, Finished, Reply, Verdict, judge
+from capwise.plans.check import Agrees, Check, Finished, Reply, Verdict, calls_tools, judge
 from capwise.plans.plan import Plan
 
 Result = Literal[
@@ -26,6 +26,7 @@ class Step:
     arm: Arm  # under the client's own cap, where that is smaller
     last: bool  # no check can put another reply in its place, so it may be streamed
     logprobs: bool  # a check reads them
+    checks_tool_calls: bool = False  # so the client must not be sent one before the verdict
 
 
 # A check that may be slow. It is answered with what it returns, so a driver can run it in a thread.
@@ -40,12 +41,18 @@ class Attempt:
     result: Result
     error: str | None = None  # the class of what the check raised: its message may quote the reply
 
+    @property
+    def withheld(self) -> bool:
+        """A client runs any tool call that it gets: so none that was rejected, or cut before its check."""
+        unaccepted = self.result in FINISHED or self.step.checks_tool_calls
+        return calls_tools(self.completion) and self.result not in ("accepted", "failed") and unaccepted
+
 
 def is_cut(arm: Arm, completion: Completion, effect: CapEffect | None = None, *, derived: bool) -> bool:
     """A tool call that fills its cap is cut under any cap: one more call may have been coming."""
-    calls = completion.tool_calls or completion.finish_reason == "tool_calls"
+    may_fit = derived and not calls_tools(completion)
     counted = None if completion.tokens_estimated else completion.output_tokens
-    return was_cut(completion.finish_reason, counted, arm.cap, effect, derived=derived and not calls)
+    return was_cut(completion.finish_reason, counted, arm.cap, effect, derived=may_fit)
 
 
 class Flow:
@@ -61,12 +68,13 @@ class Flow:
         heard: dict[int, Reply] = {}  # by their place in `attempts`
         for position, stage in enumerate(plan.stages):
             arm = Arm(stage.model, smaller_cap(stage.max_tokens, self.client_cap))
-            if arm != stage.arm and any(a.step.arm == arm and a.result == "truncated" for a in self.attempts):
+            just_cut = any(one.step.arm == arm and one.result == "truncated" for one in self.attempts)
+            if just_cut and arm != stage.arm and stage.arm not in plan.arms[:position]:
                 continue  # the client's cap has made this the very call that was just cut
             if not may_call(arm):
                 continue
             last = position == len(plan.stages) - 1 and not stage.check.picks()
-            step = Step(arm, last, plan.needs_logprob(position))
+            step = Step(arm, last, plan.needs_logprob(position), stage.check.reads_tool_calls())
             completion: Completion = yield step
             # It is paid for from here on, also if the flow is left during its check.
             self.attempts.append(Attempt(step, completion, "failed" if completion.failed else "cancelled"))
@@ -90,13 +98,13 @@ class Flow:
         return any(attempt.result == "accepted" for attempt in self.attempts)
 
     def outcome(self, *, only_last: bool = False) -> tuple[Status, Attempt | None]:
-        """The reply to serve: the accepted one, else the last finished one, else the last, cut as it is."""
+        """The reply to serve: the accepted one, else the last finished text, else the last, cut as it is."""
         attempts = self.attempts[-1:] if only_last else self.attempts
         for results in (("accepted",), FINISHED):
             for attempt in reversed(attempts):
-                if attempt.result in results:
+                if attempt.result in results and not attempt.withheld:
                     return "accepted" if attempt.result == "accepted" else "exhausted", attempt
-        if not attempts or attempts[-1].result == "failed":
+        if not attempts or attempts[-1].result == "failed" or any(one.withheld for one in attempts):
             return "failed", None
         return "exhausted", attempts[-1]
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from capwise.core.completion import as_dict
 from capwise.core.request import Request
-from capwise.plans.check import Check, Missing, Reply, ToolCall, strict_json
-from capwise.plans.rules import text_of
+from capwise.plans.check import Check, Reply, ToolCall, strict_json
+from capwise.plans.rules import calls_of, text_of
 from capwise.plans.schema import Schema
 
 
@@ -19,10 +19,8 @@ class ObeysRequest(Check):
 
     def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
         request = reply.request or Request.of(question)
-        if reply.tool_call and not reply.tool_calls:
-            raise Missing("the tool calls", reply.model)
         needed, names = _tool_choice(request)
-        if reply.tool_calls:
+        if calls_of(reply):
             return all(call.name in names and _fits_tool(call, request) for call in reply.tool_calls)
         if needed or request.response_format not in ("json_object", "json_schema"):
             return not needed

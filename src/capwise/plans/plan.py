@@ -7,6 +7,7 @@ from functools import cached_property
 
 from capwise.core.arm import Arm
 from capwise.plans.check import Agrees, Check, Finished
+from capwise.plans.rules import GivenFunction
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Stage:
 
 def _structure(value: object) -> object:
     """Without fields left at their default, so that adding a field to a check changes no plan's id."""
+    if isinstance(value, GivenFunction):  # it lasts only as long as this process
+        return hash(value)
     if is_dataclass(value):
         given = ((f, getattr(value, f.name)) for f in fields(value) if f.repr)
         return {f.name: _structure(item) for f, item in given if f.name == "kind" or item != f.default}
@@ -73,6 +76,7 @@ class Plan:
         sentence = ""
         for position, stage in enumerate(self.stages):
             call = f"ask {stage.model}" + (f" with max_tokens {stage.max_tokens}" if stage.max_tokens else "")
+            call += " again" if stage.arm in self.arms[:position] else ""
             if position == len(self.stages) - 1 and isinstance(stage.check, Finished):
                 sentence += call
             elif position == len(self.stages) - 1 and stage.check.picks():

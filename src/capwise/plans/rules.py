@@ -14,7 +14,7 @@ from capwise.answers.values import read_choice, read_number
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Ints
 from capwise.core.errors import CapwiseError
-from capwise.plans.check import Check, Missing, Reply
+from capwise.plans.check import Check, Missing, Reply, ToolCall
 
 if TYPE_CHECKING:
     from capwise.replay.recorded import Recorded
@@ -38,6 +38,12 @@ def text_of(reply: Reply) -> str:
     if reply.text is None:
         raise Missing("the text", reply.model)
     return reply.text
+
+
+def calls_of(reply: Reply) -> tuple[ToolCall, ...]:
+    if reply.tool_call and not reply.tool_calls:
+        raise Missing("the tool calls", reply.model)
+    return reply.tool_calls
 
 
 def said(reply: Reply) -> str:
@@ -179,15 +185,7 @@ class Function(Check):
 
     def load(self) -> Callable[..., Any]:
         if "_loaded" not in self.__dict__:
-            function = load_function(self.target)
-            try:
-                inspect.signature(function).bind("question", "reply", "earlier")
-            except (TypeError, ValueError) as error:
-                raise CapwiseError(f"{self.target} must take (question, reply, earlier).") from error
-            # Calling one of these returns an object that is always true, which would accept every reply.
-            if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-                raise CapwiseError(f"{self.target} must be a plain function that returns True or False.")
-            self.__dict__["_loaded"] = function
+            self.__dict__["_loaded"] = _as_check(load_function(self.target), self.target)
         loaded: Callable[..., Any] = self.__dict__["_loaded"]
         return loaded
 
@@ -199,6 +197,9 @@ class Function(Check):
         if isinstance(verdict, tuple):  # (False, "why") is true
             raise TypeError("the function returned a tuple, not True or False")
         return bool(verdict)
+
+    def reads_tool_calls(self) -> bool:
+        return True
 
     def reads_earlier(self) -> bool:
         return self._mentions_earlier
@@ -220,6 +221,47 @@ class Function(Check):
 
     def describe(self) -> str:
         return f"{self.target} accepts it"
+
+
+def _as_check(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    try:
+        inspect.signature(function).bind("question", "reply", "earlier")
+    except (TypeError, ValueError) as error:
+        raise CapwiseError(f"{name} must take (question, reply, earlier).") from error
+    # Calling one of these returns an object that is always true, which would accept every reply.
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise CapwiseError(f"{name} must be a plain function that returns True or False.")
+    return function
+
+
+class GivenFunction(Function):
+    """One that a program gave as an object. It runs like any other, but has no stored form."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__dict__["_loaded"] = _as_check(function, "A function that is a check")
+
+    @property
+    def target(self) -> str:
+        raise CapwiseError(
+            "A plan whose check is a function object cannot be saved: put the function in a file, "
+            'and name it in the check, as in "python:checks.py:my_check".'
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GivenFunction) and other.load() is self.load()
+
+    def __hash__(self) -> int:
+        return id(self.load())
+
+    def __repr__(self) -> str:
+        return f"GivenFunction({self.load()!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GivenFunction, (self.load(),)
+
+    def describe(self) -> str:
+        name = getattr(self.load(), "__name__", "")
+        return f"{name if name.isidentifier() else 'your function'} accepts it"
 
 
 class UntrustedFunction(Function):
@@ -245,7 +287,7 @@ class Combined(Check):
             raise CapwiseError("all(...) and any(...) need at least one check.")
 
     def reads_tool_calls(self) -> bool:
-        return True  # each part says for itself
+        return any(check.reads_tool_calls() for check in self.checks)
 
     def reads_earlier(self) -> bool:
         return any(check.reads_earlier() for check in self.checks)
@@ -271,13 +313,16 @@ class AllOf(Combined):
 
 @dataclass(frozen=True)
 class AnyOf(Combined):
+    """A part that cannot read a tool call has no say on it, or it would overrule those that can."""
+
     kind: Literal["any"] = field(default="any", kw_only=True)
 
     def accepts(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> bool:
         raised = []
         for check in self.checks:
             try:
-                if check.passes(question, reply, earlier):
+                has_say = check.reads_tool_calls() or not reply.tool_call
+                if has_say and check.accepts(question, reply, earlier):
                     return True
             except (Exception, SystemExit) as error:
                 raised.append(error)

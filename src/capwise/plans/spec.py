@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from capwise.core.errors import CapwiseError
 from capwise.core.files import read_text, read_toml, validate
-from capwise.plans.check import LIVE_COLUMNS, Agrees, Check, Finished
+from capwise.plans.check import LIVE_COLUMNS, Agrees, Check, Finished, Reply
 from capwise.plans.expression import Expression
 from capwise.plans.obeys import ObeysRequest
 from capwise.plans.rules import (
@@ -18,6 +18,7 @@ from capwise.plans.rules import (
     Choice,
     Combined,
     Function,
+    GivenFunction,
     HasAnswer,
     InRange,
     Logprob,
@@ -27,6 +28,8 @@ from capwise.plans.rules import (
 from capwise.plans.schema import Schema
 
 MAX_NESTING = 32
+
+CheckLike: TypeAlias = str | Check | Callable[[str, Reply, Sequence[Reply]], object]
 
 _KINDS: dict[str, type[Check]] = {
     "finished": Finished,
@@ -64,6 +67,17 @@ def parse_check(flag_text: str) -> Check:
     return _build(flag_text, Path(), 0)
 
 
+def as_check(given: CheckLike) -> Check:
+    """From a flag's text, or a function of (question, reply, earlier)."""
+    if isinstance(given, Check):
+        return given
+    if isinstance(given, str):
+        return parse_check(given)
+    if not callable(given):
+        raise CapwiseError(f"A check is text or a function, not {type(given).__name__}.")
+    return GivenFunction(given)
+
+
 def check_from_data(data: object, source: object, *, folder: Path = Path()) -> Check:
     """A check from a flag's text, or from the table that `files.plain(check)` gives.
 
@@ -85,8 +99,9 @@ def leaves(check: Check) -> Iterator[Check]:
 
 
 def python_targets(check: Check) -> tuple[str, ...]:
-    """The user's functions that the check would run."""
-    return tuple(dict.fromkeys(leaf.target for leaf in leaves(check) if isinstance(leaf, Function)))
+    """The user's functions that the check would load."""
+    functions = (leaf for leaf in leaves(check) if isinstance(leaf, Function))
+    return tuple(dict.fromkeys(one.target for one in functions if not isinstance(one, GivenFunction)))
 
 
 def prepare(check: Check) -> None:

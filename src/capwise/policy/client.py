@@ -47,7 +47,7 @@ class Served:
     """What `Policy.run` returns."""
 
     response: Any  # the reply to serve, as the client gave it; None if `status` is "failed"
-    status: Status  # accepted; exhausted: no reply passed its check; failed: the calls did
+    status: Status  # accepted; exhausted: no reply passed its check; failed: there is none to serve
     model: str | None  # whose reply it is
     cost_usd: float  # of all calls, at the policy's prices
     calls: tuple[Call, ...]

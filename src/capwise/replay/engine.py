@@ -28,7 +28,7 @@ _MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang t
 # So would one that stays just inside its time-out. The user's own functions may take what they like.
 _GRACE_S, _EACH_REPLY_S = 10.0, 0.02
 _RAISED_OR_UNASKED, _REJECTED, _ACCEPTED = range(3)
-_FLAGS = ("called", "finished", "accepted", "truncated", "derived", "unknown")
+_FLAGS = ("called", "finished", "accepted", "truncated", "derived", "unknown", "tool_call")
 _AMOUNTS = ("stage_score", "stage_cost_usd", "stage_latency_s")
 
 
@@ -52,15 +52,22 @@ class Replay:
     stage_latency_s: Floats
     check_errors: Counter[str]
     check_time_s: float = 0.0  # measured, in all checks but `finished`
+    tool_call: Bools | np.bool_ = np.False_
 
     @cached_property
     def served(self) -> Bools:
-        """The accepted reply, or else the last finished one."""
+        """The accepted reply, or else the last finished text: a rejected tool call is never served."""
         served, unserved = self.accepted.copy(), ~self.accepted.any(axis=0)
+        text = self.finished & ~self.tool_call
         for position in reversed(range(len(served))):
-            served[position] |= self.finished[position] & unserved
-            unserved &= ~self.finished[position]
+            served[position] |= text[position] & unserved
+            unserved &= ~text[position]
         return served
+
+    @property
+    def withheld(self) -> Bools:
+        """[trials]: all that finished were rejected tool calls, so the client gets an error."""
+        return np.asarray(self.finished.any(axis=0) & ~self.served.any(axis=0))
 
     @property
     def score(self) -> Floats:
@@ -177,6 +184,7 @@ def _run(
             cells.truncated,
             cells.derived,
             cells.unknown,
+            recorded.tool_call(arms[position]),
         )
         for at, values in enumerate(facts):
             np.bitwise_and(values[trials], waiting, out=flags[at, position])
@@ -211,7 +219,10 @@ def verdicts(
         settles = isinstance(check, AnyOf)
         accepted, still_open = np.full(len(trials), settles), np.arange(len(trials))
         for part in check.checks:
-            still_open = still_open[verdicts(recorded, part, arms, trials[still_open], errors) != settles]
+            verdict = verdicts(recorded, part, arms, trials[still_open], errors)
+            if settles and check.reads_tool_calls() and not part.reads_tool_calls():
+                verdict &= ~recorded.tool_call(arms[-1])[trials[still_open]]  # it has no say on them
+            still_open = still_open[verdict != settles]
         accepted[still_open] = not settles
         return accepted
     accepted = recorded.tool_call(arms[-1])[trials] & (not check.reads_tool_calls())

@@ -50,7 +50,8 @@ def lacks(leaf: Check, recorded: Recorded, arms: Sequence[Arm]) -> Iterator[tupl
     elif _reads_answer(leaf):
         lacking, calls = recorded.unrecorded(arm), recorded.tool_call(arm)
         yield Missing("the text", arm.model), lacking & ~calls
-        yield Missing("the tool calls", arm.model), lacking & calls
+        if isinstance(leaf, Agrees):
+            yield Missing("the tool calls", arm.model), lacking & calls
 
 
 def check_warnings(errors: Counter[str]) -> Iterator[str]:

@@ -161,7 +161,9 @@ class Recorded:
 
     def _text(self, row: int) -> str | None:
         content = None if self._responses is None else self._responses[row].as_py()
-        return None if content is None else visible(content)
+        if content is None:  # a tool call needs no text
+            return "" if self.grid.log.calls_tools[row] else None
+        return visible(content)
 
     def _tool_calls(self, row: int) -> tuple[ToolCall, ...]:
         if not self.grid.log.calls_tools[row]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capwise.core.arm import Arm
+from capwise.core.completion import as_dict
 from capwise.plans.flow import Attempt, Step
 from capwise.policy.decisions import Record
 from capwise.policy.run import Run
@@ -38,6 +39,7 @@ class Responder:
         self._identity = {f"x-capwise-{name}": v for name, v in ({"request-id": run.id} | identity).items()}
         self._held: list[dict[str, Any]] = []
         self._held_from = 0
+        self._awaits_verdict = False  # `_held` has part of a tool call, which a check may yet reject
         self._stamp: dict[str, Any] = {"id": run.id, "created": int(time.time())}
 
     async def relay(self, step: Step, chunk: dict[str, Any]) -> None:
@@ -46,12 +48,15 @@ class Responder:
         if not (isinstance(choices, list) and choices and isinstance(choices[0], dict)):
             return
         if self._held_from != len(self._run.attempts):  # a stream that failed before it had content
-            self._held, self._held_from = [], len(self._run.attempts)
+            self._held, self._held_from, self._awaits_verdict = [], len(self._run.attempts), False
         self._held.append(self._unfinished(chunk))
+        delta = as_dict(choices[0].get("delta"))
+        self._awaits_verdict |= step.checks_tool_calls and bool(delta.get("tool_calls"))
+        if self._awaits_verdict:
+            return
         headers = None
         if not self._run.streaming:
-            delta = choices[0].get("delta")
-            if not isinstance(delta, dict) or not any(v for name, v in delta.items() if name != "role"):
+            if not any(v for name, v in delta.items() if name != "role"):
                 return
             calls = self._run.calls
             tried = [f"{Arm(c.model, c.max_tokens)}:{c.result}" for c in calls] + [f"{step.arm}:streaming"]
@@ -82,7 +87,7 @@ class Responder:
         completion = self._completion(served)
         if not self._chat.stream:
             return Part(headers, [completion | summary], streamed=False)
-        chunks = [] if live else [self._unfinished(_as_chunk(completion))]
+        chunks = self._held if live else [self._unfinished(_as_chunk(completion))]
         last = {**self._stamp, "object": "chat.completion.chunk", "model": completion["model"]}
         choice = {"index": 0, "delta": {}, "finish_reason": completion["choices"][0]["finish_reason"]}
         chunks.append({**last, "choices": [choice], **summary})
@@ -147,6 +152,10 @@ def _upstream_error(run: Run) -> Refusal:
     if not run.attempts:
         message = "Every model that could answer has asked for a wait."
         return Refusal(429, "rate_limit_exceeded", message, headers=wait)
+    if any(attempt.withheld for attempt in run.attempts):
+        message = "No stage gave a reply that can be served: a tool call did not pass its check."
+        # The plan has had its tries. An SDK's own retries would pay for all of them again.
+        return Refusal(502, "tool_call_rejected", message, headers={"x-should-retry": "false"})
     reply, last = run.attempts[-1].completion, run.calls[-1]
     failed = f"No stage gave a reply; the last, {last.model}, failed"
     if reply.status in (400, 413, 422) and reply.fault == "request":

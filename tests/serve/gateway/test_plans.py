@@ -6,7 +6,7 @@ import pytest
 from capwise.core.price import Price
 from capwise.policy import run
 from tests.serve.serving import QUESTION, save_policy
-from tests.serve.streaming import Stall
+from tests.serve.streaming import Stall, Stream, chunk
 from tests.upstream import Response, capped, completion, error
 
 LONG = "one two three four five six seven eight nine ten so the answer is 4"
@@ -176,6 +176,29 @@ def test_a_tool_call_is_a_finished_reply(serve, upstream, stream, stages, watch)
     (call,) = answer.completion.choices[0].message.tool_calls
     assert (call.id, call.function.name, call.function.arguments) == ("t1", "add", '{"a": 2}')
     assert (answer.finish_reason, answer.results) == ("tool_calls", ["accepted"])
+
+
+@pytest.mark.parametrize("text", [None, "I will add them."])
+def test_no_part_of_a_tool_call_is_sent_unless_its_check_accepts_it(serve, upstream, stream, text):
+    def respond(request):
+        if not request.body.get("stream"):
+            return completion(text, "tool_calls", tool_calls=[CALL])
+        calling = chunk(tool_calls=[{**CALL, "index": 0}])
+        return Stream(events=[chunk(text, role="assistant"), calling, chunk(finish_reason="tool_calls")])
+
+    upstream.respond = respond
+    refused = serve(("small@64", "expr:tool_calls[0]['arguments']['a'] > 2")).post(stream=stream)
+    assert refused.status_code == (200 if stream and text else 502)
+    assert "tool_call_rejected" in refused.text
+    assert '"t1"' not in refused.text
+    answer = serve(("small@64", "expr:tool_calls[0]['arguments']['a'] == 2")).ask(stream)
+    assert answer.completion.choices[0].message.tool_calls[0].function.arguments == '{"a": 2}'
+
+
+def test_a_plan_may_ask_one_arm_until_it_passes(serve, upstream, stream):
+    upstream.script.extend(completion(f"Answer: {number}") for number in range(5))
+    answer = serve(*[("small@64", "range:4..")] * 5).ask(stream)
+    assert (answer.text, answer.results) == ("Answer: 4", [*["rejected"] * 4, "accepted"])
 
 
 @pytest.mark.parametrize(
