@@ -12,7 +12,7 @@ import pandas as pd
 from capwise.core.arrays import Floats
 from capwise.core.errors import CapwiseError
 from capwise.core.finish import CapEffect
-from capwise.core.price import LIMITS, RATES, REQUIRED_RATES, Price, Tier
+from capwise.core.price import AMOUNTS, LIMITS, RATES, REQUIRED_RATES, Price, Tier
 from capwise.core.wording import some
 from capwise.pricing.providers import Endpoint, cap_limits, has_many_hosts, list_price
 from capwise.readers import cells
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 MAX_USD = 1e6  # a dollar a token
 _PLAUSIBLE_USD_PER_MTOK = (1e-4, 2000)  # wider than any list price that is not zero
 _DISAGREEMENT = 0.05
-_AMOUNTS = (*RATES, "usd_per_call")
 _FITTED = "fitted to the log's cost_usd"
 _GUESSED = ", host unknown"
 
@@ -84,10 +83,10 @@ def read_prices(source: str | Path | pd.DataFrame | None) -> dict[str, Price]:
     """A row for each model, and one more for each of its tiers, which has `above_input_tokens`."""
     if source is None:
         return {}
-    sheet = read_sheet(source, ("model", *_AMOUNTS))
+    sheet = read_sheet(source, ("model", *AMOUNTS))
     require_columns(sheet, ("model", *REQUIRED_RATES))
     origin = "given prices" if isinstance(source, pd.DataFrame) else Path(source).name
-    columns = {name: cells.numbers(sheet, name) for name in _AMOUNTS}
+    columns = {name: cells.numbers(sheet, name) for name in AMOUNTS}
     for name, least in (("context_window", 1), ("min_cap", 1), ("above_input_tokens", 0)):
         columns[name] = cells.numbers(sheet, name, whole=True, low=least).dropna().map(int)
     for name in ("tools", "images", "json_schema"):
@@ -118,6 +117,7 @@ def price_table(prices: Mapping[str, Price]) -> pd.DataFrame:
     for model, price in prices.items():
         base = {"model": model, **asdict(price)}
         tiers = base.pop("tiers")
+        del base["service_tiers"]
         if base.pop("cap_effect_assumed"):
             base["cap_effect"] = None
         rows += [base, *({"model": model, "source": price.source, **tier} for tier in tiers)]
@@ -162,7 +162,7 @@ def row_costs(price: Price, rows: pd.DataFrame) -> Floats:
 
 def _fault(model: str, fields: Mapping[str, Any]) -> tuple[str, str] | None:
     """The column at fault in a row of a price list, and what is wrong."""
-    for name in _AMOUNTS:
+    for name in AMOUNTS:
         if name in REQUIRED_RATES and name not in fields:
             return name, f"{model} has no price (write 0 if it is free)"
         if fields.get(name, 0) > MAX_USD:
