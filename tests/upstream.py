@@ -53,6 +53,20 @@ def error(status, message="Something went wrong.", **labels):
     return Response({"error": {"message": message, **labels}}, status, {"retry-after": "0.01"})
 
 
+def streamed(*deltas, finish_reason="stop", usage=(10, 5)):
+    """A stream with a chunk for each delta."""
+    choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": finish_reason}]
+    chunks = [{"choices": [{"index": 0, **choice}]} for choice in choices]
+    chunks.append({"choices": [], "usage": completion(usage=usage).body["usage"]})
+    return events(*map(json.dumps, chunks), "[DONE]")
+
+
+def events(*data):
+    return Response(
+        "".join(f"data: {one}\n\n" for one in data), headers={"content-type": "text/event-stream"}
+    )
+
+
 def capped(request, text):
     """`text` as a well-behaved server sends it: a token for each word, and no more than the cap."""
     words = text.split(" ")

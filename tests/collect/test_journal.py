@@ -131,8 +131,8 @@ def test_a_second_run_is_refused_but_may_read_what_is_saved(collect, upstream):
 
 
 def test_a_newer_journal_asks_for_an_upgrade(collect):
-    JOURNAL.write_text(json.dumps({"version": 3}) + "\n")
-    assert "version 3 journal: upgrade" in collect().err
+    JOURNAL.write_text(json.dumps({"version": 4}) + "\n")
+    assert "version 4 journal: upgrade" in collect().err
 
 
 @pytest.mark.parametrize("name", ["collect/journal-v1.jsonl", "fixtures/v2/journal.jsonl"])

@@ -112,3 +112,40 @@ def test_interleaved_calls_are_joined_by_index():
     rest = [{"index": index, "function": {"arguments": f"{index}}}"}} for index in (1, 2)]
     calls = streamed_calls(call('{"a":', id="a", index=1), call('{"b":', "g", id="b", index=2), *rest)
     assert calls == [call('{"a":1}', id="a"), call('{"b":2}', "g", id="b")]
+
+
+def joined(*deltas):
+    return join_chunks([{"choices": [{"delta": delta}]} for delta in deltas])["choices"][0]["message"]
+
+
+def test_a_stream_keeps_fields_that_are_not_known():
+    deltas = [
+        {"role": "assistant", "content": "ha", "channel": "final", "draft": "a", "sources": [{"page": 1}]},
+        {"role": "assistant", "content": "ha", "channel": "final", "draft": "b", "sources": [{"page": 2}]},
+        {"draft": None, "extra_content": {"google": {"thought_signature": "abc"}}},
+    ]
+    assert joined(*deltas) == {
+        "role": "assistant",
+        "content": "haha",
+        "channel": "final",
+        "draft": "ab",
+        "sources": [{"page": 1}, {"page": 2}],
+        "extra_content": {"google": {"thought_signature": "abc"}},
+    }
+
+
+def test_streamed_reasoning_details_come_back_as_whole_signed_blocks():
+    text = {"type": "reasoning.text", "index": 0, "format": "anthropic-claude-v1"}
+    sealed = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in ("QQ==", "Qg==")]
+    pieces = [text | {"text": "I need"}, text | {"text": " it."}, text | {"signature": "c2ln"}, *sealed]
+    message = joined(*({"reasoning_details": [piece]} for piece in pieces))
+    assert message["reasoning_details"] == [text | {"text": "I need it.", "signature": "c2ln"}, *sealed]
+
+
+@pytest.mark.parametrize("beside_signature", ["", "I need it."])
+def test_streamed_thinking_blocks_come_back_as_whole_signed_blocks(beside_signature):
+    pieces = [("I need", ""), (" it.", ""), (beside_signature, "one"), ("More.", ""), ("", "two")]
+    blocks = [{"type": "thinking", "thinking": text, "signature": mark} for text, mark in pieces]
+    message = joined(*({"thinking_blocks": [block]} for block in blocks))
+    whole = [(block["thinking"], block["signature"]) for block in message["thinking_blocks"]]
+    assert whole == [("I need it.", "one"), ("More.", "two")]

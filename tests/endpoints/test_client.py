@@ -1,5 +1,7 @@
 """How endpoints really behave, over real HTTP."""
 
+import asyncio
+import json
 from dataclasses import replace
 
 import pytest
@@ -11,8 +13,10 @@ from capwise.collect.calls import Call, Caller
 from capwise.collect.journal import Journal
 from capwise.core.completion import read_completion
 from capwise.core.price import Price
+from capwise.endpoints import session
+from capwise.endpoints.client import Exchange, Upstream, open_session
 from capwise.endpoints.config import ModelConfig
-from tests.upstream import Response, completion, error, join_chunks
+from tests.upstream import Response, completion, error, events, join_chunks, streamed
 
 CHAT = {"messages": [{"role": "user", "content": "What is 2 + 2?"}]}
 PRICE = Price(1.0, 1.0)
@@ -32,6 +36,25 @@ def ask(upstream, tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def exchange(upstream):
+    """Send bodies as they are, one after another, as a gateway does. Gives the last reply."""
+
+    def run(*bodies, watch=False, **settings):
+        async def send():
+            async with open_session() as connections:
+                endpoint = Upstream(connections, ModelConfig(model="m", base_url=upstream.url, **settings))
+                return [await Exchange(endpoint, body, watch=watch).run() for body in bodies or [CHAT]]
+
+        return asyncio.run(send())[-1]
+
+    return run
+
+
+def saying(text):
+    return {"messages": [{"role": "user", "content": text}], "max_tokens": 8}
+
+
 def cap_fields(upstream):
     return [name for request in upstream.requests for name in request.body if name.startswith("max_")]
 
@@ -39,6 +62,18 @@ def cap_fields(upstream):
 def test_the_cap_field_switches_once_on_a_refusal(ask, upstream):
     assert not ask(UNSUPPORTED, times=2).failed
     assert cap_fields(upstream) == ["max_tokens", "max_completion_tokens", "max_completion_tokens"]
+
+
+def test_a_refusal_that_only_quotes_the_request_renames_nothing(exchange, upstream):
+    upstream.script.append(error(400, "'max_tokens max_completion_tokens' is not a supported role."))
+    exchange(saying("max_tokens max_completion_tokens"), saying("Hello"))
+    assert cap_fields(upstream) == ["max_tokens", "max_tokens"]
+
+
+def test_a_new_name_for_the_cap_is_kept_only_if_it_helped(exchange, upstream):
+    upstream.script += [error(400, "max_tokens and max_completion_tokens: 8 is not supported.")] * 2
+    exchange(saying("Hello"), saying("Hello"))
+    assert cap_fields(upstream) == ["max_tokens", "max_completion_tokens", "max_tokens"]
 
 
 def test_a_cap_field_that_is_set_never_switches(ask, upstream):
@@ -126,6 +161,18 @@ def test_finish_reasons_are_normalised_and_aborts_fail(ask, raw, normalised):
         (error(402), "account"),
         (error(429, type="insufficient_quota"), "account"),
         (error(429, code="insufficient_quota"), "account"),
+        (error(400, "Your credit balance is too low to access the Anthropic API."), "account"),
+        (Response([{"error": {"code": 400, "message": "API key not valid."}}], 400), "account"),
+        (error(400, details=[{"reason": "API_KEY_INVALID"}]), "account"),
+        (
+            Response({"code": "Invalid argument", "error": "Incorrect API key provided: xa***"}, 400),
+            "account",
+        ),
+        (Response({"error": "Your newly created team doesn't have any credits yet."}, 403), "account"),
+        (Response({"error": "Your team has used all available credits."}, 429), "account"),
+        (error(429, "You exceeded your current quota, please check your plan and billing details."), "busy"),
+        (error(429, "Request too large for m on tokens per min.", code="rate_limit_exceeded"), "request"),
+        (error(403, "Your input was flagged."), "request"),
         (error(429), "busy"),
         (Response("<html>Down</html>", 503), "busy"),
         (error(400, code="context_length_exceeded"), "request"),
@@ -140,6 +187,112 @@ def test_failures_are_told_apart(ask, response, fault):
         "error",
         0,
     )
+
+
+@pytest.mark.parametrize(
+    "words", ["credit balance is too low", "Incorrect API key", "max completion tokens reached"]
+)
+def test_an_error_that_quotes_the_request_is_the_requests_fault(exchange, upstream, words):
+    upstream.script.append(error(400, f"Invalid content: {words}"))
+    assert exchange(saying(words)).fault == "request"
+
+
+def test_no_wait_helps_a_request_that_is_too_large(ask, upstream):
+    reply = ask(error(429, "Request too large for m."), max_retries=2)
+    assert (reply.retry_after_s, len(upstream.requests)) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        error(400, code="context_length_exceeded"),
+        Response({"message": "This model's maximum context length is 4096 tokens.", "code": 400}, 400),
+        error(400, "prompt is too long: 210000 tokens > 200000 maximum"),
+        error(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+        error(500, "the request exceeds the available context size"),
+        error(200, "Your input exceeds the context window of this model.", code=502),
+    ],
+)
+def test_an_overflow_has_one_code_however_it_is_said(ask, response):
+    reply = ask(response)
+    assert (reply.fault, reply.code) == ("request", "context_length_exceeded")
+
+
+def test_an_error_keeps_its_code_and_parameter(ask):
+    reply = ask(error(400, "Too long.", code="string_above_max_length", param="messages[1].tool_call_id"))
+    assert (reply.code, reply.param) == ("string_above_max_length", "messages[1].tool_call_id")
+
+
+def test_a_refusal_of_tools_with_reasoning_names_the_remedies(ask):
+    message = "Function tools with reasoning_effort are not supported for m in /v1/chat/completions."
+    said = ask(error(400, message, param="reasoning_effort")).error
+    assert all(words in said for words in (message, '"none"', "LiteLLM"))
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ({"audio": {"id": "a", "data": "UklGRg==", "transcript": "At noon."}}, "At noon."),
+        ({"images": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, ""),
+        ({"content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, ""),
+    ],
+)
+@pytest.mark.parametrize("watch", [False, True])
+def test_a_picture_or_audio_is_a_reply(exchange, upstream, message, text, watch):
+    upstream.script.append(streamed(message) if watch else completion(None, **message))
+    reply = exchange(watch=watch)
+    assert (reply.failed, reply.media, reply.text) == (False, "audio" if text else "image", text)
+
+
+def test_unknown_fields_pass_both_ways(exchange, upstream):
+    body = {**saying("half an emoji: \ud83d"), "top_k": 5, "provider": {"order": ["a"], "sort": None}}
+    response = completion("4", citations=[{"page": 1}], annotations=None)
+    response.body |= {"created": "today", "timings": {"ms": 1.5}}
+    upstream.script.append(response)
+    assert exchange(body).body == response.body
+    assert upstream.requests[0].body == body
+
+
+@pytest.mark.parametrize("watch", [False, True])
+@pytest.mark.parametrize("key", ["placeholder", "sk-1234"])
+def test_a_key_is_cut_from_errors_and_never_from_a_reply(exchange, upstream, monkeypatch, watch, key):
+    monkeypatch.setenv("KEY", key)
+    said = f"Use a {key} here."
+    failed = {"error": {"message": said, "code": key}}
+    errors = [Response(failed, 400), Response(failed), Response(said, 502), Response(said)]
+    errors += [events(json.dumps(failed)), events(json.dumps({"choices": [failed]}))]
+    errors += [error(400, "x" * 495 + f" {key}")]
+    for response in errors:
+        upstream.script.append(response)
+        reply = exchange(watch=watch, api_key_env="KEY")
+        assert "[key" in reply.error
+        assert key[:4] not in repr(reply)
+    upstream.script.append(streamed({"content": said}) if watch else completion(said))
+    assert exchange(watch=watch, api_key_env="KEY").text == said
+
+
+@pytest.mark.parametrize(
+    ("response", "fault"),
+    [(events("not JSON"), "broken"), (events("4"), "broken"), (replace(streamed({}), cut=True), "lost")],
+)
+def test_a_stream_that_breaks_is_a_failed_call_that_is_billed(exchange, upstream, response, fault):
+    upstream.script.append(response)
+    reply = exchange(watch=True)
+    assert (reply.fault, reply.input_tokens > 0) == (fault, True)
+
+
+@pytest.mark.parametrize("response", [completion("x" * 2000), streamed({"content": "x" * 2000})])
+def test_an_oversized_reply_is_a_failed_call(ask, monkeypatch, response):
+    monkeypatch.setattr(session, "MAX_REPLY_BYTES", 1000)
+    assert ask(response).fault == "lost"
+
+
+def test_no_cookie_is_kept_and_no_proxy_is_used_on_this_machine(ask, upstream, monkeypatch):
+    monkeypatch.setenv("http_proxy", upstream.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
+    ask(replace(completion(), headers={"set-cookie": "session=1"}), times=2)
+    assert "cookie" not in upstream.requests[1].headers
+    assert upstream.requests[1].path == "/v1/chat/completions"  # a proxy is given the whole URL
 
 
 def test_a_filtered_or_malformed_reply_is_the_models_outcome_and_no_failed_call(ask):
@@ -176,6 +329,11 @@ def test_retry_after_is_seconds_or_a_date(ask, header, seconds):
     assert ask(replace(error(429), headers={"retry-after": header})).retry_after_s == seconds
 
 
+def test_a_wait_in_milliseconds_comes_first(ask):
+    headers = {"retry-after": "7", "retry-after-ms": "250"}
+    assert ask(replace(error(429), headers=headers)).retry_after_s == 0.25
+
+
 def test_a_model_is_not_sent_the_parameters_that_it_drops(ask, upstream):
     ask(temperature=0, seed=1, drop_params=["temperature"])
     assert sorted(upstream.requests[0].body) == ["max_tokens", "messages", "model", "seed"]
@@ -190,6 +348,7 @@ def test_openai_variables_never_reach_another_provider(ask, upstream, monkeypatc
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "meant-for-openai")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{upstream.url}/elsewhere")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: meant-for-openai\nauthorization: meant-for-openai")
     monkeypatch.setenv("OTHER_KEY", "meant-for-this-one")
     ask()
     ask(api_key_env="OTHER_KEY")

@@ -25,6 +25,24 @@ def test_models_inherit_defaults_but_a_key_stays_with_its_endpoint(load):
     assert found == [("a", "KEY", "Be brief."), ("d", None, "Be brief."), ("j", "KEY", None)]
 
 
+def test_a_default_key_with_no_default_endpoint_never_goes_to_two(load):
+    toml = f'[defaults]\napi_key_env = "KEY"\n[models.a]\nbase_url = "{URL}"\n[models.b]\nbase_url = '
+    assert [model.api_key_env for model in load(f'{toml}"{URL}/"').models.values()] == ["KEY", "KEY"]
+    own = load(f'{toml}"http://127.0.0.1:2/v1"\napi_key_env = "OWN"')
+    assert [model.api_key_env for model in own.models.values()] == ["KEY", "OWN"]
+    for other in (
+        '"http://127.0.0.1:2/v1"',
+        f'"{URL}"\n[judge]\nmodel = "j"\nbase_url = "http://127.0.0.1:2"',
+    ):
+        with pytest.raises(CapwiseError, match="that key would go to several endpoints"):
+            load(toml + other)
+
+
+def test_one_reply_is_asked_for_by_leaving_n_out():
+    chat = {"messages": [{"role": "user", "content": "Why?"}], "n": 1}
+    assert "n" not in build_request(ModelConfig(model="m", base_url=URL), chat, 8)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

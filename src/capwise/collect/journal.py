@@ -13,7 +13,7 @@ from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)

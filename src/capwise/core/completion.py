@@ -3,30 +3,29 @@
 import json
 import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Any
 
+from capwise.core.faults import CAP_SPENT as CAP_SPENT
+from capwise.core.faults import FILTERED as FILTERED
+from capwise.core.faults import MALFORMED as MALFORMED
+from capwise.core.faults import Fault as Fault
+from capwise.core.faults import Problem
+from capwise.core.faults import retry_after_s as retry_after_s
 from capwise.core.finish import CapEffect, is_refusal, normalise_finish_reason, was_cut
 from capwise.core.price import Price
 from capwise.core.request import CAP_FIELDS, content_text, estimate_input_tokens
 from capwise.core.tokens import estimate_tokens
 
-# account: no call can succeed (key, credit).     unreachable: nothing was sent, or there is no such model.
-# request: this request is refused.               busy: a status that is worth another try.
-# lost: timed out or cut, and perhaps billed.     broken: status 200, but an error or an abort.
-# unknown: text with no finish reason and no usage, which may or may not be whole.
-Fault = Literal["account", "unreachable", "request", "busy", "lost", "broken", "unknown"]
-
-# Errors that are the model's outcome and no failure of the call: OpenAI's, Groq's and Azure's.
-CAP_SPENT = ("could not finish the message because max_tokens", "max completion tokens reached")
-MALFORMED = ("json_validate_failed", "tool_use_failed")
-FILTERED = ("content_filter", "content_policy_violation")
-
-_MAX_ERROR_CHARS = 500
+# As fields of a message, or types of a part of its content.
+_MEDIA = {
+    "audio": "audio",
+    "output_audio": "audio",
+    "images": "image",
+    "image": "image",
+    "image_url": "image",
+}
 _END_OF_THOUGHT = re.compile(r".*</think(?:ing)?>", re.DOTALL)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+(?:"|\Z)', re.DOTALL)
 
@@ -36,7 +35,8 @@ class Completion:
     """One call's result. A failed call has a `fault` and an `error`; `body` is the server's own JSON.
 
     `logprob` is the mean log-probability of the answer's tokens, thinking aside. `refused` is a refusal
-    that the server marks as one, or a content filter.
+    that the server marks as one, or a content filter. `media` is "image" or "audio": a reply, even with
+    no text. `code` and `param` are those of the server's error.
     """
 
     text: str = ""
@@ -56,6 +56,9 @@ class Completion:
     fault: Fault | None = None
     error: str | None = None
     status: int | None = None
+    media: str | None = None
+    code: str | None = None
+    param: str | None = None
     retry_after_s: float | None = field(default=None, repr=False)
     body: dict[str, Any] | None = field(default=None, repr=False, compare=False)
 
@@ -74,12 +77,15 @@ class Completion:
         return float(price.cost_usd(self.input_tokens, self.output_tokens, *cache))
 
 
-def read_completion(data: object, request: Mapping[str, Any], latency_s: float) -> Completion:
-    """Read the body of a 200 response to `request`. Any shape of body gives a Completion."""
+def read_completion(
+    data: object, request: Mapping[str, Any], latency_s: float, *, key: str | None = None
+) -> Completion:
+    """Read the body, of any shape, of a 200 response to `request`. `key` is cut from an error."""
     body = as_dict(data)
     choice = first_choice(body)
     message = as_dict(choice.get("message"))
-    text = _clean(content_text(message.get("content")) or content_text(message.get("refusal")))
+    said = message.get("content"), message.get("refusal"), as_dict(message.get("audio")).get("transcript")
+    text = _clean(next(filter(None, map(content_text, said)), ""))
     reasoning = _clean(
         content_text(message.get("reasoning")) or content_text(message.get("reasoning_content"))
     )
@@ -100,13 +106,16 @@ def read_completion(data: object, request: Mapping[str, Any], latency_s: float) 
         finish_reason = "length"  # vLLM says `tool_calls` of one that the cap cut
 
     fault: Fault | None = None
-    error = None
-    if problem := body.get("error") or choice.get("error"):
-        fault, error = "account" if _is_account_error(None, problem) else "broken", _error_text(problem)
+    error = code = None
+    if reported := body.get("error") or choice.get("error"):
+        problem = Problem(200, {"error": reported}, request, key)
+        fault, error, code = problem.fault, problem.message, problem.code
     elif not choice or not (message or finish_reason):
-        fault, error = "broken", f"The reply is not a chat completion: {_error_text(data)}"
+        problem = Problem(200, data, request, key)
+        fault, error = "broken", f"The reply is not a chat completion: {problem.message}"
     elif finish_reason == "error":
-        fault, error = "broken", f"The server ended the reply with {_error_text(raw_reason)}."
+        problem = Problem(200, raw_reason, request, key)
+        fault, error = "broken", f"The server ended the reply with {problem.message}."
     elif finish_reason is None and not output_tokens:
         fault, error = "unknown", "The reply has no finish reason and no usage, so it may not be whole."
 
@@ -136,52 +145,41 @@ def read_completion(data: object, request: Mapping[str, Any], latency_s: float) 
         fault=fault,
         error=error,
         status=200,
+        media=media_kind(message),
+        code=code,
         body=body or None,
     )
 
 
-def read_refusal(status: int, data: object, request: Mapping[str, Any], latency_s: float) -> Completion:
+def read_refusal(
+    status: int, data: object, request: Mapping[str, Any], latency_s: float, *, key: str | None = None
+) -> Completion:
     """Read the body, parsed or as text, of a response to `request` whose status is not 200."""
-    problem = as_dict(data).get("error") or data
-    message = _error_text(problem)
-    if status == 400 and any(words in str(problem).lower() for words in CAP_SPENT):
-        # The whole cap was spent, which is a truncation, and billed.
+    problem = Problem(status, data, request, key)
+    if problem.spent_the_cap:  # which is a truncation, and billed
         choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "length"}
         return read_completion({"object": "chat.completion", "choices": [choice]}, request, latency_s)
-    fault: Fault = "busy" if status in (408, 409, 429) or status >= 500 else "request"
-    if _is_account_error(status, problem):
-        fault = "account"
-    elif status == 404:
-        fault = "unreachable"
-    error = f"HTTP {status}: {message}"
-    code = as_dict(problem).get("code")
+    written = problem.fields.get("failed_generation") if problem.code in MALFORMED else ""
     return Completion(
-        text=_clean(content_text(as_dict(problem).get("failed_generation"))) if code in MALFORMED else "",
+        text=_clean(content_text(written)),
         finish_reason="error",
         latency_s=latency_s,
-        refused=code in FILTERED,
-        fault=fault,
-        error=error,
+        refused=problem.code in FILTERED,
+        fault=problem.fault,
+        error=f"HTTP {status}: {problem.message}",
         status=status,
+        code=problem.code,
+        param=problem.param,
     )
 
 
 def refuses_max_tokens(status: int, data: object) -> bool:
-    """Whether an error response says that this model takes only `max_completion_tokens`."""
-    problem = as_dict(data).get("error") or data
-    labels, message = as_dict(problem), _error_text(problem)
-    unsupported = labels.get("code") == "unsupported_parameter" and labels.get("param") == "max_tokens"
-    return status == 400 and (unsupported or ("max_completion_tokens" in message and "supported" in message))
+    return Problem(status, data, {}).refuses_max_tokens
 
 
-def retry_after_s(headers: Mapping[str, str]) -> float | None:
-    """The header holds seconds or a date."""
-    text = headers.get("retry-after", "")
-    with suppress(ValueError):
-        return seconds if 0 <= (seconds := float(text)) < 1e9 else None
-    with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(text).timestamp() - time.time(), 0.0)
-    return None
+def media_kind(message: Mapping[str, Any]) -> str | None:
+    part_types = [as_dict(part).get("type") for part in as_list(message.get("content"))]
+    return next((kind for name, kind in _MEDIA.items() if message.get(name) or name in part_types), None)
 
 
 def mean_logprob(choice: Mapping[str, Any]) -> float | None:
@@ -221,16 +219,6 @@ def _ends_in_a_call(tool_calls: list[Any], output_tokens: int, request: Mapping[
         return 0 < _count(_request_cap(request)) <= output_tokens
     bare = _JSON_STRING.sub("", arguments)
     return bare.lstrip().startswith("{") and bare.count("{") > bare.count("}")
-
-
-def _is_account_error(status: int | None, problem: object) -> bool:
-    labels = [str(value) for value in (status, as_dict(problem).get("code"), as_dict(problem).get("type"))]
-    return any(label in ("401", "402", "insufficient_quota") for label in labels)
-
-
-def _error_text(problem: object) -> str:
-    message = as_dict(problem).get("message") or problem
-    return _clean(" ".join(str(message).split()))[:_MAX_ERROR_CHARS]
 
 
 def first_choice(body: Mapping[str, Any]) -> dict[str, Any]:

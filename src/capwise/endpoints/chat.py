@@ -5,10 +5,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from capwise.core.history import Message, adapt_history
 from capwise.core.request import CAP_FIELDS, Request, content_text, input_texts
 from capwise.endpoints.config import ModelConfig
-
-Message = Mapping[str, Any]
 
 # A chat template wraps each message, and may add a system prompt of its own.
 _TEMPLATE_TOKENS = 80
@@ -19,7 +18,10 @@ _ATTACHMENT_TOKENS = 5_000
 def build_request(model: ModelConfig, chat: Mapping[str, Any], cap: int | None) -> dict[str, Any]:
     """The body that asks `model` a chat request. The model's settings win; the rest passes through."""
     body = {key: value for key, value in chat.items() if key not in (*CAP_FIELDS, "stream", "stream_options")}
-    body |= {"model": model.model, "messages": _prompted(model, chat["messages"])}
+    history = adapt_history(chat["messages"], model.model, model.host)
+    body |= {"model": model.model, "messages": _prompted(model, history)}
+    if body.get("n") in (1, None):  # some servers refuse even the default
+        body.pop("n", None)
     if model.temperature is not None:
         body["temperature"] = model.temperature
     if model.seed is not None:

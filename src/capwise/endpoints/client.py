@@ -1,90 +1,68 @@
-"""Calls to a model at an OpenAI-compatible endpoint. A failed call is returned, never raised or retried.
-
-Straight over aiohttp: the openai SDK alone would take longer than the whole gateway.
-"""
+"""Calls to a model at an OpenAI-compatible endpoint. A failed call is returned, never raised or retried."""
 
 import asyncio
 import json
 import logging
-import os
 import time
-import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
-import aiohttp
+import httpx2
+import openai
 
 from capwise.answers.loops import LOOP_THRESHOLD, loop_score
-from capwise.core.completion import (
-    Completion,
-    Fault,
-    read_completion,
-    read_refusal,
-    refuses_max_tokens,
-    retry_after_s,
-)
+from capwise.core.completion import Completion, first_choice, read_completion, read_refusal
+from capwise.core.faults import Fault, Problem, retry_after_s
 from capwise.core.names import same_model
 from capwise.core.request import estimate_input_tokens
-from capwise.core.stream import StreamedCompletion
-from capwise.endpoints.config import ModelConfig, is_loopback
+from capwise.core.stream import TEXTS, StreamedCompletion
+from capwise.endpoints.config import ModelConfig
+from capwise.endpoints.session import Session as Session
+from capwise.endpoints.session import open_session as open_session
 
-MAX_REPLY_BYTES = 64 * 2**20
-
-_CONNECT_TIMEOUT_S = 10.0
-_WATCH_BYTES = 4096  # about 20 tokens of stream
+_WATCH_CHARS = 4096  # about 20 tokens of stream
 _MIN_LOOP_CHARS = 400  # a short reply can repeat itself for good reason
-_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _logger = logging.getLogger("capwise")
-
-
-def open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # Idle connections go before the 5 s at which many servers drop theirs, so that no call is lost.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S),
-    )
 
 
 class Upstream:
     """One model's endpoint. None of a client's headers reach it."""
 
-    def __init__(self, session: aiohttp.ClientSession, model: ModelConfig) -> None:
+    def __init__(self, session: Session, model: ModelConfig) -> None:
         self.model = model
+        self.key = model.api_key()
         self.renames_cap = False
-        self._session = session
-        self._key = model.api_key()
-        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._key or 'none'}"}
-        if model.is_openai:  # they say which account pays
-            self._headers |= {name: os.environ[v] for name, v in _OPENAI_HEADERS.items() if os.environ.get(v)}
-        url = urlsplit(model.base_url)
-        direct = is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc)
-        self._proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+        connections = session.connections(model.base_url)
+        # The SDK would retry unseen. Each try must be billed, and a gateway has other models to turn to.
+        self.sdk = openai.AsyncOpenAI(
+            api_key=self.key or "none",
+            base_url=model.base_url,
+            max_retries=0,
+            timeout=connections.timeout,
+            http_client=connections,
+        )
+        # The SDK makes headers of OPENAI_ variables, which are meant for OpenAI alone.
+        withheld = () if model.is_openai else self.sdk.default_headers.keys() - {"Accept", "User-Agent"}
+        self._headers: openai.Headers = {
+            **dict.fromkeys(withheld, openai.omit),
+            "Content-Type": "application/json",
+            "Authorization": f"Bearer {self.sdk.api_key}",
+        }
         self._warned: set[str] = set()
 
-    async def post(self, body: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        """Send `max_tokens`, which every server obeys or refuses. Some silently ignore the newer name."""
-        if self.renames_cap:
-            body = {"max_completion_tokens" if key == "max_tokens" else key: v for key, v in body.items()}
-        return await self._session.post(
-            f"{self.model.base_url}/chat/completions",
-            data=json.dumps(body).encode(),
-            headers=self._headers,
-            proxy=self._proxy,
-            allow_redirects=False,
+    async def post(self, body: Mapping[str, Any]) -> httpx2.Response:
+        """The response, unread. Plain JSON goes both ways: the SDK's types know only OpenAI's fields."""
+        response: httpx2.Response = await self.sdk.post(
+            "/chat/completions",
+            content=json.dumps(body).encode(),
+            cast_to=httpx2.Response,
+            options={"headers": self._headers},
+            stream=True,
+            stream_cls=Any,
         )
-
-    def parse(self, content: bytes | bytearray) -> object:
-        """JSON, or else the text. Servers echo a key that they refuse; a short key may be a plain word."""
-        text = content.decode(errors="replace")
-        if self._key and len(self._key) >= 8:
-            text = text.replace(self._key, "[key]")
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return text
+        return response
 
     def inspect(self, reply: Completion, cap: int | None, *, by_name: bool) -> None:
         """Warn, once each, of what would make the policy's forecast wrong for this model.
@@ -115,6 +93,8 @@ class Exchange:
     ) -> None:
         self.looping = False
         self._upstream, self._request, self._relay, self._watch = upstream, request, relay, watch
+        if request.get("audio"):  # servers stream audio in one format only
+            self._watch = False
         self._stream = StreamedCompletion()
         self._answering = False
         self._started = time.perf_counter()
@@ -124,11 +104,11 @@ class Exchange:
         try:
             async with asyncio.timeout(self._upstream.model.timeout_s):
                 return await self._call()
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            return self._failed("unreachable", "unreachable", billed=False)
         except TimeoutError:
             return self._failed("lost", "timeout", billed=True)
-        except aiohttp.ClientError:
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
+            if isinstance(error.__cause__, _NEVER_SENT):
+                return self._failed("unreachable", "unreachable", billed=False)
             return self._failed("lost", "connection_cut", billed=self._answering)
 
     def so_far(self) -> Completion:
@@ -139,47 +119,76 @@ class Exchange:
         return replace(reply, input_tokens=estimate_input_tokens(self._request), tokens_estimated=True)
 
     async def _call(self) -> Completion:
+        """Send `max_tokens`, which every server obeys or refuses. Some silently ignore the newer name."""
         upstream, body = self._upstream, self._request
         if self._relay or self._watch:
             body = {**body, "stream": True}
             if "stream_options" not in upstream.model.drop_params:
                 body["stream_options"] = {"include_usage": True}
-        renamable = "max_tokens" in body and not (upstream.renames_cap or upstream.model.cap_field)
-        async with await upstream.post(body) as response:
-            self._answering = response.status == 200
-            if self._answering and response.content_type == "text/event-stream":
-                return await self._follow(response)
-            data = upstream.parse(b"".join([piece async for piece in _pieces(response)]))
-        if response.status == 200:
-            return self._read(data)
-        if renamable and refuses_max_tokens(response.status, data):
-            upstream.renames_cap = True
-            return await self._call()
-        reply = read_refusal(response.status, data, self._request, self._elapsed_s())
-        return replace(reply, retry_after_s=retry_after_s(response.headers))
+        try:
+            return await self._send(_with_newer_cap_field(body) if upstream.renames_cap else body)
+        except openai.APIStatusError as refusal:
+            problem = Problem(refusal.status_code, refusal.body, body)
+            if upstream.model.cap_field or "max_tokens" not in body or not problem.refuses_max_tokens:
+                return self._refused(refusal)
+        try:
+            reply = await self._send(_with_newer_cap_field(body))
+        except openai.APIStatusError as refusal:
+            reply = self._refused(refusal)
+        upstream.renames_cap |= not reply.failed  # for every caller, so only once it is seen to help
+        return reply
 
-    async def _follow(self, response: aiohttp.ClientResponse) -> Completion:
+    async def _send(self, body: Mapping[str, Any]) -> Completion:
+        response = await self._upstream.post(body)
+        self._answering = True
+        try:
+            if response.headers.get("content-type", "").startswith("text/event-stream"):
+                return await self._follow(response)
+            text = (await response.aread()).decode(errors="replace")
+        finally:
+            await response.aclose()
+        try:
+            return self._read(json.loads(text))
+        except (ValueError, RecursionError):
+            return self._read(text)
+
+    async def _follow(self, response: httpx2.Response) -> Completion:
         unwatched = 0
-        async for event in _events(response):
-            if event == b"[DONE]":
-                break
-            chunk = self._upstream.parse(event)
-            if not isinstance(chunk, dict):
-                return self._failed("broken", "bad_reply", billed=True)
-            self._stream.add(chunk)
-            if chunk.get("error"):
-                break
-            if self._relay:
-                await self._relay(chunk)
-            unwatched += len(event)
-            if self._watch and unwatched >= _WATCH_BYTES:
-                self.looping, unwatched = _loops(self._stream.body()["choices"][0]), 0
-                if self.looping:
-                    break
+        try:
+            async with openai.AsyncStream(
+                cast_to=object, response=response, client=self._upstream.sdk
+            ) as chunks:
+                async for chunk in chunks:
+                    if not isinstance(chunk, dict):
+                        return self._failed("broken", "bad_reply", billed=True)
+                    self._stream.add(chunk)
+                    if first_choice(chunk).get("error"):
+                        break
+                    if self._relay:
+                        await self._relay(chunk)
+                    unwatched += len(str(chunk)) if self._watch else 0
+                    if unwatched >= _WATCH_CHARS:
+                        self.looping, unwatched = _loops(self._stream), 0
+                        if self.looping:
+                            break
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            return self._failed("broken", "bad_reply", billed=True)
+        except openai.APIConnectionError:
+            raise
+        except openai.APIError as error:  # an event that holds an error
+            self._stream.add({"error": error.body})
         return self._read(self._stream.body())
 
     def _read(self, data: object) -> Completion:
-        return read_completion(data, self._request, self._elapsed_s())
+        return read_completion(data, self._request, self._elapsed_s(), key=self._upstream.key)
+
+    def _refused(self, refusal: openai.APIStatusError) -> Completion:
+        key = self._upstream.key
+        reply = read_refusal(refusal.status_code, refusal.body, self._request, self._elapsed_s(), key=key)
+        waiting_helps = reply.fault != "request"
+        return (
+            replace(reply, retry_after_s=retry_after_s(refusal.response.headers)) if waiting_helps else reply
+        )
 
     def _failed(self, fault: Fault, code: str, *, billed: bool) -> Completion:
         """The `code` has none of the server's words or address, since logs and clients get it."""
@@ -190,30 +199,10 @@ class Exchange:
         return time.perf_counter() - self._started
 
 
-def _loops(choice: dict[str, Any]) -> bool:
-    texts = (choice["message"].get(name) or "" for name in ("content", "reasoning", "reasoning_content"))
-    long = (text for text in texts if len(text) >= _MIN_LOOP_CHARS)
-    return not choice["finish_reason"] and any(loop_score(text) > LOOP_THRESHOLD for text in long)
+def _with_newer_cap_field(body: Mapping[str, Any]) -> dict[str, Any]:
+    return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
 
 
-async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    size = 0
-    async for piece in response.content.iter_any():
-        size += len(piece)
-        if size > MAX_REPLY_BYTES:
-            raise aiohttp.ClientPayloadError("the reply is too large")
-        yield piece
-
-
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """The data of each server-sent event."""
-    rest, data = b"", []
-    async for piece in _pieces(response):
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif not line.strip():
-                if event := b"\n".join(data):
-                    yield event
-                data = []
+def _loops(stream: StreamedCompletion) -> bool:
+    long = (text for text in map(stream.text, TEXTS) if len(text) >= _MIN_LOOP_CHARS)
+    return not stream.finished and any(loop_score(text) > LOOP_THRESHOLD for text in long)

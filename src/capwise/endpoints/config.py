@@ -99,7 +99,7 @@ class ModelConfig(_Limits):
             raise ValueError("must be a URL such as http://127.0.0.1:11434/v1")
         if "@" in parts.netloc or parts.query:
             raise ValueError("must hold no password or query: name the key's variable in api_key_env")
-        return url.strip().rstrip("/").removesuffix("/chat/completions")
+        return _bare(url)
 
     @field_validator("prompt")
     @classmethod
@@ -130,8 +130,12 @@ class ModelConfig(_Limits):
         return key
 
     @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
     def is_openai(self) -> bool:
-        return urlsplit(self.base_url).hostname == OPENAI_HOST
+        return self.host == OPENAI_HOST
 
 
 class JudgeConfig(ModelConfig):
@@ -160,6 +164,8 @@ class Config(_Settings):
         defaults, models, judge = data.pop("defaults", {}), data.get("models", {}), data.get("judge")
         if not isinstance(defaults, dict) or not isinstance(models, dict):
             raise ValueError("write [defaults] and [models.NAME] as tables, in single brackets")
+        if "api_key_env" in defaults and "base_url" not in defaults:
+            defaults = {**defaults, "base_url": _only_endpoint([*models.values(), judge])}
         data["models"] = {name: _inherit({"model": name, **defaults}, own) for name, own in models.items()}
         # The judge shares the candidates' endpoint, but not their prompts, sampling or price.
         shared = ("base_url", "api_key_env", "timeout_s", "max_retries")
@@ -174,12 +180,28 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _only_endpoint(tables: Sequence[object]) -> object:
+    """The endpoint that a default key is for, when [defaults] names none."""
+    keyless = [own for own in tables if isinstance(own, dict) and "api_key_env" not in own]
+    urls = {_bare(own.get("base_url")) for own in keyless}
+    if len(urls) > 1:
+        raise ValueError(
+            "[defaults] has api_key_env but no base_url, so that key would go to several endpoints: "
+            "set api_key_env beside the base_url that it is for"
+        )
+    return next(iter(urls), None)
+
+
 def _inherit(defaults: dict[str, Any], own: object) -> object:
     if not isinstance(own, dict):
         return own
-    if "base_url" in defaults and own.get("base_url", defaults["base_url"]) != defaults["base_url"]:
+    if "base_url" in own and _bare(own["base_url"]) != _bare(defaults.get("base_url")):
         defaults = {**defaults, "api_key_env": None}  # the default endpoint's key stays with it
     return {**defaults, **own}
+
+
+def _bare(url: object) -> str:
+    return str(url or "").strip().rstrip("/").removesuffix("/chat/completions")
 
 
 def load_config(
