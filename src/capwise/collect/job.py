@@ -97,6 +97,8 @@ def reply_columns(reply: Completion, price: Price | None) -> dict[str, Any]:
         "finish_reason": reply.finish_reason,
         "refused": reply.refused or None,
         "logprob": reply.logprob,
+        "media": reply.media,
+        **reply.charges,
         "input_tokens": reply.input_tokens,
         "output_tokens": reply.output_tokens,
         "reasoning_tokens": reply.reasoning_tokens,
@@ -104,7 +106,7 @@ def reply_columns(reply: Completion, price: Price | None) -> dict[str, Any]:
         "cache_write_tokens": reply.cache_write_tokens or None,
         "tokens_estimated": reply.tokens_estimated,
         "latency_s": reply.latency_s,
-        "cost_usd": reply.cost_usd(price) if price else None,
+        "cost_usd": reply.bill(price),
         "served_model": reply.served_model,
         "error": reply.error,
     }

@@ -17,6 +17,7 @@ from capwise.core.finish import CapEffect, is_refusal, normalise_finish_reason, 
 from capwise.core.price import Price
 from capwise.core.request import CAP_FIELDS, content_text, estimate_input_tokens
 from capwise.core.tokens import estimate_tokens
+from capwise.core.usage import Usage, read_usage
 
 # As fields of a message, or types of a part of its content.
 _MEDIA = {
@@ -26,6 +27,7 @@ _MEDIA = {
     "image": "image",
     "image_url": "image",
 }
+_TOKENS = ("input_tokens", "output_tokens", "reasoning_tokens", "cached_input_tokens", "cache_write_tokens")
 _END_OF_THOUGHT = re.compile(r".*</think(?:ing)?>", re.DOTALL)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+(?:"|\Z)', re.DOTALL)
 
@@ -36,7 +38,8 @@ class Completion:
 
     `logprob` is the mean log-probability of the answer's tokens, thinking aside. `refused` is a refusal
     that the server marks as one, or a content filter. `media` is "image" or "audio": a reply, even with
-    no text. `code` and `param` are those of the server's error.
+    no text. `code` and `param` are those of the server's error. `charges` has the rest of its `usage`, such as
+    audio tokens, the service tier and the server's own figure for the cost.
     """
 
     text: str = ""
@@ -59,6 +62,7 @@ class Completion:
     media: str | None = None
     code: str | None = None
     param: str | None = None
+    charges: dict[str, Any] = field(default_factory=dict)
     retry_after_s: float | None = field(default=None, repr=False)
     body: dict[str, Any] | None = field(default=None, repr=False, compare=False)
 
@@ -70,9 +74,20 @@ class Completion:
         counted = None if self.tokens_estimated else self.output_tokens
         return not self.failed and was_cut(self.finish_reason, counted, cap, effect)
 
-    def cost_usd(self, price: Price) -> float:
-        if self.failed and not (self.input_tokens or self.output_tokens):
+    @property
+    def usage(self) -> Usage:
+        return Usage(**{name: getattr(self, name) for name in _TOKENS}, **self.charges)
+
+    def bill(self, price: Price | None) -> float | None:
+        """What the call cost, or None if that is unknown. `Price.unpriced` says why."""
+        if self.failed and not (self.input_tokens or self.output_tokens or self.charges.get("cost_usd")):
             return 0.0
+        return price.bill(self.usage) if price else self.usage.cost_usd
+
+    def cost_usd(self, price: Price) -> float:
+        """For what must count something: the bill or, where that is unknown, its tokens priced as text."""
+        if (known := self.bill(price)) is not None:
+            return known
         cache = self.cached_input_tokens, self.cache_write_tokens
         return float(price.cost_usd(self.input_tokens, self.output_tokens, *cache))
 
@@ -93,14 +108,8 @@ def read_completion(
     raw_reason = choice.get("finish_reason")
     finish_reason = normalise_finish_reason(raw_reason) if isinstance(raw_reason, str) else None
 
-    usage = as_dict(body.get("usage"))
-    input_tokens = _count(usage.get("prompt_tokens"))
-    total = _count(usage.get("total_tokens"))
-    # Some providers leave thinking out of completion_tokens, but bill it and count it in the total.
-    output_tokens = max(_count(usage.get("completion_tokens")), total - input_tokens if input_tokens else 0)
-    details = as_dict(usage.get("prompt_tokens_details"))
-    cached = _count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
-    written_to_cache = _count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+    usage = read_usage(body)
+    input_tokens, output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
 
     if tool_calls and finish_reason != "error" and _ends_in_a_call(tool_calls, output_tokens, request):
         finish_reason = "length"  # vLLM says `tool_calls` of one that the cap cut
@@ -125,7 +134,8 @@ def read_completion(
     if estimated:
         output_tokens = (cut and _request_cap(request)) or max(estimate_tokens(written), 1)
     if not input_tokens and (output_tokens or fault is None):
-        input_tokens, estimated = estimate_input_tokens(request), True
+        cache = usage.cached_input_tokens + usage.cache_write_tokens
+        input_tokens, estimated = max(estimate_input_tokens(request), cache), True
     return Completion(
         text=text,
         reasoning=reasoning or None,
@@ -133,10 +143,10 @@ def read_completion(
         finish_reason="error" if fault else finish_reason,
         input_tokens=input_tokens,
         output_tokens=output_tokens,
-        reasoning_tokens=_count(as_dict(usage.get("completion_tokens_details")).get("reasoning_tokens"))
-        or None,
-        cached_input_tokens=min(cached, input_tokens),
-        cache_write_tokens=min(written_to_cache, max(input_tokens - cached, 0)),
+        reasoning_tokens=usage.reasoning_tokens or None,
+        cached_input_tokens=usage.cached_input_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        charges={name: value for name, value in usage.columns().items() if name not in _TOKENS},
         tokens_estimated=estimated,
         latency_s=latency_s,
         served_model=_clean(content_text(body.get("model"))) or None,

@@ -45,7 +45,7 @@ class Upstream:
         )
         # The SDK makes headers of OPENAI_ variables, which are meant for OpenAI alone.
         withheld = () if model.is_openai else self.sdk.default_headers.keys() - {"Accept", "User-Agent"}
-        self._headers: openai.Headers = {
+        self._headers: dict[str, str | openai.Omit] = {
             **dict.fromkeys(withheld, openai.omit),
             "Content-Type": "application/json",
             "Authorization": f"Bearer {self.sdk.api_key}",
@@ -54,15 +54,14 @@ class Upstream:
 
     async def post(self, body: Mapping[str, Any]) -> httpx2.Response:
         """The response, unread. Plain JSON goes both ways: the SDK's types know only OpenAI's fields."""
-        response: httpx2.Response = await self.sdk.post(
-            "/chat/completions",
-            content=json.dumps(body).encode(),
-            cast_to=httpx2.Response,
-            options={"headers": self._headers},
-            stream=True,
-            stream_cls=Any,
+        options: openai.RequestOptions = {"headers": self._headers}
+        post: Callable[..., Awaitable[httpx2.Response]] = (
+            self.sdk.post
+        )  # its types cover only a stream of events
+        content = json.dumps(body).encode()
+        return await post(
+            "/chat/completions", content=content, cast_to=httpx2.Response, options=options, stream=True
         )
-        return response
 
     def inspect(self, reply: Completion, cap: int | None, *, by_name: bool) -> None:
         """Warn, once each, of what would make the policy's forecast wrong for this model.

@@ -58,15 +58,31 @@ class _Rates(_Settings):
     output_usd_per_mtok: _Usd
     cached_input_usd_per_mtok: _Usd | None = None
     cache_write_usd_per_mtok: _Usd | None = None
+    cache_write_1h_usd_per_mtok: _Usd | None = None
 
 
 class _Tier(_Rates):
     above_input_tokens: int = Field(gt=0)
 
 
-class _Price(_Rates, _Limits):
-    usd_per_call: _Usd = 0.0
+class _AllRates(_Rates):
+    input_audio_usd_per_mtok: _Usd | None = None
+    cached_audio_usd_per_mtok: _Usd | None = None
+    output_audio_usd_per_mtok: _Usd | None = None
+    output_image_usd_per_mtok: _Usd | None = None
     tiers: tuple[_Tier, ...] = ()
+
+
+class _ServiceTier(_AllRates):
+    service_tier: str
+
+
+class _Price(_AllRates, _Limits):
+    usd_per_call: _Usd = 0.0
+    usd_per_web_search: _Usd | None = None
+    usd_per_file_search: _Usd | None = None
+    usd_per_hosted_tool_call: _Usd | None = None
+    service_tiers: tuple[_ServiceTier, ...] = ()
     source: str = "config file"
 
 
