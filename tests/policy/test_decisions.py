@@ -35,6 +35,19 @@ def test_a_version_2_log_still_opens():
     assert ([label.request_id for label in labels], warnings) == ([records[0].request_id], [])
 
 
+def test_a_version_3_log_still_opens():
+    stored = Path(__file__).parents[1] / "fixtures" / "v3" / "decisions.jsonl"
+    first, second, unpriced = read_records(stored, warnings := [], labels := [])
+    assert (first.conversation_id, first.max_drop_points, first.confidence) == ("order-7", 1, 0.9)
+    assert (first.calls[0].cache_write_tokens, second.calls[0].cached_input_tokens) == (2000, 2000)
+    assert (unpriced.cost_usd, unpriced.calls[0].cost_usd) == (None, None)
+    assert [(one.request_id, one.conversation_id) for one in labels] == [
+        (first.request_id, None),
+        (None, "order-7"),
+    ]
+    assert warnings == []
+
+
 def test_a_record_is_written_whole_and_privately(tmp_path):
     written = record(version=2, plan_id="abc", failover=True, resting=["big"], operating_point=0.5)
     append_record(tmp_path / "log", written)
@@ -93,7 +106,7 @@ def test_a_line_torn_by_a_crash_or_a_full_disk_costs_only_itself(tmp_path, torn)
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("log", (LINE + '{"version": 3}').encode(), "line 2 is in version 3 .* upgrade capwise"),
+        ("log", (LINE + '{"version": 4}').encode(), "line 2 is in version 4 .* upgrade capwise"),
         ("log", b"question,model\n", "not a decision log"),
         ("log", b"[" * 100_000, "not a decision log"),
         ("log", LINE.encode("utf-16"), "UTF-8"),

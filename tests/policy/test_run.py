@@ -62,7 +62,7 @@ def test_the_record_says_who_answered_and_quotes_no_error():
     site = Site("a", "b", a=DOWN)
     site.ask()
     record = site.record
-    assert (record.version, record.failover, record.model) == (2, True, "b")
+    assert (record.version, record.failover, record.model) == (3, True, "b")
     assert (record.plan_id, record.fallback_plan_id) == (site.plan.id, site.fallbacks[0].id)
     assert [call.error for call in record.calls] == ["http_503", None]
     assert record.cost_usd == pytest.approx(15e-6)

@@ -98,25 +98,21 @@ class Request:
     @cached_property
     def opening(self) -> "Request":
         """Up to the first user message: what every call of a conversation starts with."""
-        return self._up_to_user(0)
+        end = next((at + 1 for at, message in enumerate(self.messages) if message["role"] == "user"), None)
+        if end in (None, len(self.messages)):
+            return self
+        return Request({**self.body, "messages": self.messages[:end]})
 
-    @cached_property
-    def up_to_question(self) -> "Request":
-        """Up to the last user message: what every call of a turn's tool loop starts with."""
-        return self._up_to_user(-1)
+    @property
+    def named_conversation(self) -> str | None:
+        """The id that the metadata gives its conversation."""
+        named = (self.metadata.get(key) for key in CONVERSATION_KEYS)
+        return next((str(value) for value in named if value not in (None, "")), None)
 
     @cached_property
     def conversation_id(self) -> str:
         """The id in the metadata, or else a hash of the opening: the same in all its calls."""
-        named = (self.metadata.get(key) for key in CONVERSATION_KEYS)
-        given = next((value for value in named if value not in (None, "")), None)
-        return f"{int(self.opening.draw * 2**48):012x}" if given is None else str(given)
-
-    def _up_to_user(self, which: int) -> "Request":
-        ends = [at + 1 for at, message in enumerate(self.messages) if message["role"] == "user"]
-        if not ends or ends[which] == len(self.messages):
-            return self
-        return Request({**self.body, "messages": self.messages[: ends[which]]})
+        return self.named_conversation or f"{int(self.opening.draw * 2**48):012x}"
 
     @cached_property
     def turns(self) -> list[str]:
@@ -212,8 +208,8 @@ def require_messages(body: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def without_metadata(body: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     """`keys` are meant for the policy. Providers refuse metadata, and OpenAI takes it only with `store`."""
-    sent = dict(body)
-    if keys and isinstance(given := body.get("metadata"), Mapping) and not body.get("store"):
+    sent, keys = dict(body), {*keys, CONVERSATION_KEYS[0]}
+    if isinstance(given := body.get("metadata"), Mapping) and not body.get("store"):
         del sent["metadata"]
         if rest := {key: value for key, value in given.items() if key not in keys}:
             sent["metadata"] = rest

@@ -24,13 +24,14 @@ from capwise.core.request import (
     InvalidParameter,
     Request,
     RequestLike,
+    client_cap,
     estimate_input_tokens,
     without_metadata,
 )
 from capwise.plans.flow import Status, Step
 from capwise.plans.spec import require_live
 from capwise.policy.breaker import Breaker
-from capwise.policy.decisions import Call, keep_record, start_log
+from capwise.policy.decisions import Call, CappedBy, capped_by, keep_record, start_log, total_cost_usd
 from capwise.policy.run import Run
 
 if TYPE_CHECKING:
@@ -49,9 +50,12 @@ class Served:
     response: Any  # the reply to serve, as the client gave it; None if `status` is "failed"
     status: Status  # accepted; exhausted: no reply passed its check; failed: there is none to serve
     model: str | None  # whose reply it is
-    cost_usd: float  # of all calls, at the policy's prices
+    cost_usd: float  # of all calls, at the policy's prices; NaN if a charge has no known rate
     calls: tuple[Call, ...]
     request_id: str  # as in the decision log
+    conversation_id: str
+    max_tokens: int | None  # the cap that the reply ran under
+    capped_by: CappedBy | None  # whose cap that was
     retry_after_s: float | None  # if it failed, and a server asked for a wait
     error: Exception | None = field(repr=False)  # the last that the client raised
 
@@ -166,6 +170,7 @@ class ClientRun:
     def _served(self) -> Served:
         run, response = self._run, None
         (status, served), calls = run.outcome(), run.calls
+        cap = served.step.arm.cap if served else None
         if served is not None:
             response = self._responses[[attempt is served for attempt in run.attempts].index(True)]
             if served.step.logprobs and not self._request.body.get("logprobs"):
@@ -176,9 +181,12 @@ class ClientRun:
             response=response,
             status=status,
             model=served.step.arm.model if served else None,
-            cost_usd=sum(call.cost_usd for call in calls),
+            cost_usd=total_cost_usd(calls),
             calls=calls,
             request_id=run.id,
+            conversation_id=run.conversation_id,
+            max_tokens=cap,
+            capped_by=capped_by(cap, client_cap(self._body)),
             retry_after_s=None if served else run.retry_after_s,
             error=self._error,
         )

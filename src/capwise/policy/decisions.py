@@ -1,15 +1,17 @@
 """The decision log: one line of JSON for each request that a policy took on."""
 
 import gzip
+import hashlib
 import json
 import logging
+import math
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
 from pydantic import (
     AwareDatetime,
@@ -19,6 +21,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     ValidationError,
+    model_validator,
 )
 
 from capwise.core.completion import Completion
@@ -29,9 +32,11 @@ from capwise.plans.flow import Attempt, Result, Status
 if sys.platform != "win32":
     import fcntl
 
-VERSION: Final = 2
+VERSION: Final = 3
+_MAX_ID_CHARS = 128
 
 Group = Literal["policy", "baseline"]
+CappedBy = Literal["policy", "client"]
 
 _logger = logging.getLogger("capwise")
 
@@ -45,9 +50,10 @@ class Call(BaseModel):
     max_tokens: int | None
     result: Result
     input_tokens: NonNegativeInt
-    cached_input_tokens: NonNegativeInt
+    cached_input_tokens: NonNegativeInt  # part of the input, as are the tokens written to the cache
+    cache_write_tokens: NonNegativeInt | None = None  # None before version 3
     output_tokens: NonNegativeInt
-    cost_usd: NonNegativeFloat
+    cost_usd: NonNegativeFloat | None  # None: one of its charges has no known rate
     cost_estimated: bool
     latency_s: NonNegativeFloat
     error: str | None = None  # a code, never a message: those can quote a prompt or a key
@@ -61,8 +67,9 @@ class Call(BaseModel):
             result=attempt.result,
             input_tokens=completion.input_tokens,
             cached_input_tokens=completion.cached_input_tokens,
+            cache_write_tokens=completion.cache_write_tokens,
             output_tokens=completion.output_tokens,
-            cost_usd=completion.cost_usd(price),
+            cost_usd=known(completion.cost_usd(price)),
             cost_estimated=completion.tokens_estimated,
             latency_s=round(completion.latency_s, 6),
             error=cls.error_code(completion) if attempt.result == "failed" else attempt.error,
@@ -78,12 +85,13 @@ class Call(BaseModel):
 
 
 class Record(BaseModel):
-    """Version 1 lacks the fields that have a default, but for `messages`."""
+    """An older version lacks some of the fields that have a default."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     request_id: str
+    conversation_id: str | None = None  # None before version 3
     time: AwareDatetime
     policy_id: str
     group: Group
@@ -92,6 +100,9 @@ class Record(BaseModel):
     plan_id: str | None = None
     operating_point: NonNegativeFloat | None = None  # the budget routed at, in USD per 1,000; None: as saved
     over_budget: bool = False  # even the cheapest operating point spends too much
+    # The limit that the served point keeps. None under a budget, or if the policy has no bounds.
+    max_drop_points: NonNegativeFloat | None = None
+    confidence: float | None = None
     predicted_success: float | None
     predicted_cost_usd: float | None
     familiar: bool | None
@@ -103,7 +114,7 @@ class Record(BaseModel):
     failover: bool = False  # it went on past a model that failed or was resting
     fallback_plan_id: str | None = None  # the plan that took over, if the chosen one could not go on
     resting: tuple[str, ...] = ()  # models that were not called, since they had been failing
-    cost_usd: NonNegativeFloat
+    cost_usd: NonNegativeFloat | None  # None if any call's is
     cost_estimated: bool
     latency_s: NonNegativeFloat
     calls: tuple[Call, ...]
@@ -116,16 +127,50 @@ class Record(BaseModel):
 
 
 class Feedback(BaseModel):
-    """A label for a request's reply. It shares the log with the records."""
+    """A label for a request's reply, or for a whole conversation. It shares the log with the records."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     kind: Literal["feedback"] = "feedback"
-    version: Literal[2] = VERSION
-    request_id: str
+    version: Literal[2, 3] = VERSION
+    request_id: str | None = None
+    conversation_id: str | None = None
     time: AwareDatetime
     correct: float = Field(ge=0, le=1)
     model: str | None = None  # None: the one served
+
+    @model_validator(mode="after")
+    def _labels_one_thing(self) -> Self:
+        if (self.request_id is None) == (self.conversation_id is None):
+            raise ValueError("feedback has a request_id or a conversation_id")
+        return self
+
+
+def logged_id(conversation: str) -> str:
+    """A client's name for a conversation, or its hash if a log's line or a header could not hold it."""
+    fits = len(conversation) <= _MAX_ID_CHARS and conversation.isprintable()
+    return conversation if fits else hashed_id(conversation)
+
+
+def hashed_id(text: str) -> str:
+    return f"cv-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def known(figure: float) -> float | None:
+    """None for NaN, which JSON lacks: a prediction of a fixed policy, or a cost with no rate."""
+    return figure if math.isfinite(figure) else None
+
+
+def capped_by(cap: int | None, client_cap: int | None) -> CappedBy | None:
+    """Whose cap a reply ran under. The policy's is used only where it is under the client's."""
+    if cap is None:
+        return None
+    return "client" if cap == client_cap else "policy"
+
+
+def total_cost_usd(calls: Iterable[Call]) -> float:
+    """NaN if any call's is unknown."""
+    return sum(math.nan if call.cost_usd is None else call.cost_usd for call in calls)
 
 
 def append_record(path: Path, record: Record | Feedback) -> None:

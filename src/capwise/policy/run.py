@@ -19,7 +19,7 @@ from capwise.plans.check import Verdict
 from capwise.plans.flow import FINISHED, Attempt, Flow, Judging, Status, Step, Steps, is_cut
 from capwise.plans.plan import Plan
 from capwise.policy.breaker import Breaker
-from capwise.policy.decisions import VERSION, Call, Record
+from capwise.policy.decisions import VERSION, Call, Record, hashed_id, known, logged_id, total_cost_usd
 
 if TYPE_CHECKING:
     from capwise.policy.policy import Decision, Policy
@@ -42,9 +42,11 @@ class Run:
         breaker: Breaker,
         prices: Mapping[str, Price] | None = None,
         distrust_stop: bool = False,
+        conversation_id: str | None = None,
     ) -> None:
         """`fallbacks` is read only when calls fail, and only models with `prices` are called from it."""
         self.id = f"cw-{uuid.uuid4().hex}"
+        self.conversation_id = conversation_id or conversation_of(policy, request)
         self.streaming = False  # a driver sets it once the client has part of a reply: no other can follow
         self._policy, self._plan, self._fallbacks, self._breaker = policy, plan, fallbacks, breaker
         self._prices, self._distrust_stop = prices or policy.prices, distrust_stop
@@ -107,6 +109,7 @@ class Run:
         return Record(
             version=VERSION,
             request_id=self.id,
+            conversation_id=self.conversation_id,
             time=self._time,
             policy_id=self._policy.id,
             plan=str(decision) if decision else None,
@@ -121,7 +124,7 @@ class Run:
             failover=bool(self._resting) or any(call.result == "failed" for call in calls[:-1]),
             fallback_plan_id=self._fallback.id if self._fallback else None,
             resting=tuple(self._resting),
-            cost_usd=sum(call.cost_usd for call in calls),
+            cost_usd=known(total_cost_usd(calls)),
             cost_estimated=any(call.cost_estimated for call in calls),
             latency_s=round(time.perf_counter() - self._started, 6),
             calls=calls,
@@ -188,9 +191,16 @@ class Run:
         return is_cut(arm, completion, fitted.cap_effect, derived=derived)
 
 
-def known(prediction: float) -> float | None:
-    """A fixed policy predicts nothing."""
-    return prediction if math.isfinite(prediction) else None
+def conversation_of(policy: "Policy", request: Request, session: str | None = None) -> str:
+    """The id that all calls of a conversation have in the logs.
+
+    Only one that the client gave as such is kept as it is. A session or a user may be a cookie or an address,
+    so those go into a hash with the opening, where they tell apart chats that open alike.
+    """
+    if named := request.named_conversation:
+        return logged_id(named)
+    who = session or request.body.get("user") or request.body.get("safety_identifier") or ""
+    return hashed_id(f"{request.opening.draw} {who}")
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 All amounts are in USD per 1,000 requests, as budgets are, so one request that costs the budget adds `budget`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,6 +49,8 @@ class Controller:
 
     def settle(self, account: Account, grant: Grant, cost_usd: float, *, answered: bool) -> Account:
         """After it. A request that got no reply is paid for, but says nothing of what replies cost."""
+        if math.isnan(cost_usd):  # unknown, so it stays booked at what was expected
+            return account
         cost, kept = 1000 * cost_usd, 1 - 1 / _MEMORY_REQUESTS
         balance = max(account.balance + grant.expected - cost, -_MAX_DEBT_REQUESTS * self.budget)
         if grant.point == self.dearest or not answered:  # what was saved could not have been spent

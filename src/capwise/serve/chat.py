@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from capwise.core.request import InvalidParameter, Request, client_cap, content_text
+from capwise.core.request import InvalidParameter, Request, client_cap
 from capwise.serve.deploying import MODEL_NAME
 from capwise.serve.refusal import Refusal
 
@@ -27,13 +27,15 @@ class Chat:
     stream: bool
     wants_usage: bool
 
-    def ticket(self, session: str | None) -> float:
-        """A number from 0 to 1 that a session, a user or else a conversation keeps for good."""
-        body, messages = self.request.body, self.request.messages
-        key = session or body.get("user") or body.get("safety_identifier")
-        if not key:
-            key = next((content_text(m.get("content")) for m in messages if m["role"] == "user"), "")
-        return int.from_bytes(hashlib.sha256(str(key).encode()).digest()[:6]) / 2**48
+    @property
+    def user(self) -> str | None:
+        named = self.request.body.get("user") or self.request.body.get("safety_identifier")
+        return str(named) if named else None
+
+
+def draw(key: str) -> float:
+    """A number from 0 to 1 that a session, a user or a conversation keeps for good."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) / 2**48
 
 
 def read_chat(body: dict[str, Any]) -> Chat:

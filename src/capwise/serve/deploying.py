@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
@@ -85,12 +84,3 @@ def serving_prices(
             prices[name], **{k: v for one in known for k, v in one.items() if v is not None}
         )
     return prices
-
-
-def header_text(text: str) -> str:
-    """Percent-encoded, since a model's name may hold commas, line breaks or any script."""
-    return quote(text, safe="@/:+=")
-
-
-def arm_headers(arm: Arm) -> dict[str, str]:
-    return {"x-capwise-model": header_text(arm.model), "x-capwise-max-tokens": str(arm.cap or "none")}

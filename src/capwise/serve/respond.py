@@ -5,17 +5,20 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from capwise.core.arm import Arm
 from capwise.core.completion import as_dict
 from capwise.plans.flow import Attempt, Step
-from capwise.policy.decisions import Record
+from capwise.policy.decisions import Record, capped_by, known, total_cost_usd
 from capwise.policy.run import Run
 from capwise.serve.chat import Chat
-from capwise.serve.deploying import arm_headers, header_text
 from capwise.serve.refusal import Refusal
 
-_SUMMARY = {"request_id", "group", "status", "model", "max_tokens", "cost_usd", "cost_estimated", "calls"}
+_ACCOUNT = {
+    *("request_id", "conversation_id", "group", "status", "model", "max_tokens", "client_max_tokens"),
+    *("cost_usd", "cost_estimated", "calls"),
+}
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 
 
@@ -36,7 +39,8 @@ class Responder:
     ) -> None:
         """`identity` is the headers that are known before any call."""
         self._send, self._chat, self._run = send, chat, run
-        self._identity = {f"x-capwise-{name}": v for name, v in ({"request-id": run.id} | identity).items()}
+        ids = {"request-id": run.id, "conversation-id": header_text(run.conversation_id)}
+        self._identity = {f"x-capwise-{name}": value for name, value in (ids | identity).items()}
         self._held: list[dict[str, Any]] = []
         self._held_from = 0
         self._awaits_verdict = False  # `_held` has part of a tool call, which a check may yet reject
@@ -60,8 +64,8 @@ class Responder:
                 return
             calls = self._run.calls
             tried = [f"{Arm(c.model, c.max_tokens)}:{c.result}" for c in calls] + [f"{step.arm}:streaming"]
-            spent = {"x-capwise-earlier-cost-usd": _dollars(sum(call.cost_usd for call in calls))}
-            headers = self._headers("streaming", tried) | arm_headers(step.arm) | spent
+            spent = {"x-capwise-earlier-cost-usd": _dollars(known(total_cost_usd(calls)))}
+            headers = self._headers("streaming", tried) | self._arm_headers(step.arm) | spent
             self._run.streaming = True
         held, self._held = self._held, []
         await self._send(Part(headers, held, last=False))
@@ -72,7 +76,8 @@ class Responder:
 
     def _last_part(self, record: Record) -> Part:
         live = self._run.streaming
-        summary = {"capwise": record.model_dump(mode="json", include=_SUMMARY)}
+        account = record.model_dump(mode="json", include=_ACCOUNT)
+        summary = {"capwise": account | {"capped_by": capped_by(record.max_tokens, self._chat.cap)}}
         headers = self._headers(
             record.status, [f"{Arm(c.model, c.max_tokens)}:{c.result}" for c in record.calls]
         )
@@ -83,7 +88,7 @@ class Responder:
             return Part(
                 None if live else headers | refusal.headers, [refusal.body() | summary], live, True, refusal
             )
-        headers |= arm_headers(served.step.arm)
+        headers |= self._arm_headers(served.step.arm)
         completion = self._completion(served)
         if not self._chat.stream:
             return Part(headers, [completion | summary], streamed=False)
@@ -127,6 +132,13 @@ class Responder:
         hidden = choice.get("logprobs") and not self._chat.request.body.get("logprobs")
         return {**choice, "logprobs": None} if hidden else choice
 
+    def _arm_headers(self, arm: Arm) -> dict[str, str]:
+        return {
+            "x-capwise-model": header_text(arm.model),
+            "x-capwise-max-tokens": str(arm.cap or "none"),
+            "x-capwise-capped-by": capped_by(arm.cap, self._chat.cap) or "none",
+        }
+
     def _headers(self, status: str, tried: list[str]) -> dict[str, str]:
         return self._identity | {
             "x-capwise-status": status,
@@ -167,5 +179,10 @@ def _upstream_error(run: Run) -> Refusal:
     return Refusal(502, "upstream_error", f"{failed} ({last.error}).")
 
 
-def _dollars(amount: float) -> str:
-    return f"{amount:.12f}".rstrip("0").rstrip(".")
+def _dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:.12f}".rstrip("0").rstrip(".")
+
+
+def header_text(text: str) -> str:
+    """Percent-encoded, since a model's name may hold commas, line breaks or any script."""
+    return quote(text, safe="@/:+=")

@@ -1,7 +1,6 @@
 """Real LiteLLM proxies, each started on an exported folder."""
 
 import os
-import shutil
 import socket
 import subprocess
 import time
@@ -65,18 +64,13 @@ def executable():
 def start_proxy(executable, tmp_path_factory):
     with ExitStack() as stack:
 
-        def start(policy, models=None):
-            """`models` are the tables of a models' file. Without them, `policy` is an exported folder."""
+        def start(policy, models):
+            """`models` are the tables of a models' file."""
             folder, upstream = tmp_path_factory.mktemp("litellm"), StreamingUpstream()
             stack.callback(upstream.close)
             config = folder / "out" / "config.yaml"
-            if models is None:
-                shutil.copytree(policy, config.parent)
-                for file in (config, config.with_name("models.json")):
-                    file.write_text(file.read_text().replace("http://127.0.0.1:8001/v1", upstream.url))
-            else:
-                (folder / "models.toml").write_text(f'[defaults]\nbase_url = "{upstream.url}"\n{models}')
-                export_litellm(policy, config.parent, config=folder / "models.toml")
+            (folder / "models.toml").write_text(f'[defaults]\nbase_url = "{upstream.url}"\n{models}')
+            export_litellm(policy, config.parent, config=folder / "models.toml")
             config.with_name("spy.py").write_text(_SPY)
             config.write_text(config.read_text().replace("capwise_hook.hook", "capwise_hook.hook, spy.spy"))
             with socket.create_server(("127.0.0.1", 0)) as free:

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from capwise.core.request import InvalidParameter, smaller_cap
 from capwise.endpoints.client import open_session
+from capwise.policy.decisions import known
 from capwise.policy.limits import NoModel
-from capwise.policy.run import known
 from capwise.serve.chat import read_chat, require_model
 from capwise.serve.deploying import MODEL_NAME
 from capwise.serve.gateway.completions import Completions

@@ -12,7 +12,7 @@ from capwise.endpoints.client import Exchange
 from capwise.plans.flow import Step
 from capwise.policy.decisions import keep_record
 from capwise.policy.limits import NoModel
-from capwise.policy.run import Run
+from capwise.policy.run import Run, conversation_of
 from capwise.serve.chat import Chat, read_chat
 from capwise.serve.gateway.deployment import Deployment
 from capwise.serve.gateway.mirror import Mirror
@@ -31,7 +31,9 @@ class Completions:
         gateway, request = self._gateway, Request(scope, receive)
         chat = read_chat(await read_body(request, gateway.deployment.settings.max_body_mib << 20))
         deployment = gateway.deployment
-        baseline = deployment.baseline_for(chat, request.headers.get("x-capwise-session"))
+        session = request.headers.get("x-capwise-session")
+        conversation_id = conversation_of(deployment.policy, chat.request, session)
+        baseline = deployment.baseline_for(chat, session)
         grant = gateway.ledger.offer(deployment.controller)
         point = grant.point if grant else None
         decision, decisions = None, deployment.choices.decisions(chat.request, point)
@@ -48,6 +50,7 @@ class Completions:
             breaker=deployment.breaker,
             prices=deployment.prices,
             distrust_stop=deployment.settings.distrust_stop,
+            conversation_id=conversation_id,
         )
         group = "baseline" if baseline else "policy"
         responder = Responder(

@@ -18,7 +18,7 @@ from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel
 from capwise.policy.policy import Policy
 from capwise.serve.budget import Controller
-from capwise.serve.chat import Chat
+from capwise.serve.chat import Chat, draw
 from capwise.serve.deploying import OVERFLOW, Choices, require_servable, serving_prices, spare_endpoints
 from capwise.serve.gateway.settings import Settings
 
@@ -41,7 +41,10 @@ class Deployment:
 
     def baseline_for(self, chat: Chat, session: str | None) -> Plan | None:
         """The baseline, if the request is its to answer. In a canary, the policy gets what it cannot take."""
-        if self.baseline is None or chat.ticket(session) < self.policy_share:
+        if self.baseline is None:
+            return None
+        who = session or chat.user or chat.request.named_conversation or chat.request.opening.question
+        if draw(who) < self.policy_share:
             return None
         model = self.baseline.stages[0].model
         if not (reason := self.choices.barred(chat.request).get(model)):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from capwise.policy.decisions import total_cost_usd
 from capwise.policy.run import Run
 from capwise.serve.budget import Account, Controller, Grant
 
@@ -50,7 +51,7 @@ class Ledger:
         try:
             yield
         finally:
-            cost_usd, answered = sum(call.cost_usd for call in run.calls), run.outcome()[1] is not None
+            cost_usd, answered = total_cost_usd(run.calls), run.outcome()[1] is not None
             self._update(lambda account: controller.settle(account, grant, cost_usd, answered=answered))
 
     def _update(self, change: Callable[[Account], Account]) -> None:

@@ -30,6 +30,7 @@ class Metrics:
         self._latency = Histogram(
             "capwise_request_seconds", "Time to a whole reply.", ["group"], registry=own, buckets=_SECONDS
         )
+        self.unpriced = counter("unpriced_calls", "Calls left out of the spend, for lack of a rate.", "model")
         self.refusals = counter("refusals", "Requests refused before any call.", "code")
         self.log_errors = counter("log_errors", "Records that the decision log did not take.")
         self.feedback = counter("feedback", "Labels stored.")
@@ -52,7 +53,11 @@ class Metrics:
             self._unfamiliar.inc()
         for call in record.calls:
             self._calls.labels(call.model, call.result).inc()
-            self._cost.labels(record.group, call.model, str(call.cost_estimated).lower()).inc(call.cost_usd)
+            if call.cost_usd is None:
+                self.unpriced.labels(call.model).inc()
+            else:
+                estimated = str(call.cost_estimated).lower()
+                self._cost.labels(record.group, call.model, estimated).inc(call.cost_usd)
             self._tokens.labels(call.model, "input").inc(call.input_tokens)
             self._tokens.labels(call.model, "output").inc(call.output_tokens)
 

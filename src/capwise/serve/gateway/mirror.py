@@ -15,7 +15,7 @@ from capwise.core.errors import CapwiseError
 from capwise.core.request import smaller_cap
 from capwise.core.wording import count
 from capwise.endpoints.client import Exchange
-from capwise.policy.decisions import Record, append_lines
+from capwise.policy.decisions import Record, append_lines, known
 from capwise.policy.run import Run
 from capwise.readers.formats.mirror import VERSION
 from capwise.serve.chat import Chat
@@ -93,7 +93,10 @@ class Mirror:
         body = deployment.body_for(chat.request, arm, logprobs=arm.model in deployment.logprob_models)
         reply = await Exchange(upstream, body).run()
         deployment.breaker.observe(arm.model, reply)
-        self._metrics.mirror_cost.labels(arm.model).inc(reply.cost_usd(deployment.prices[arm.model]))
+        if (cost_usd := known(reply.cost_usd(deployment.prices[arm.model]))) is None:
+            self._metrics.unpriced.labels(arm.model).inc()
+        else:
+            self._metrics.mirror_cost.labels(arm.model).inc(cost_usd)
         return _Outcome(arm, reply, "mirror")
 
 

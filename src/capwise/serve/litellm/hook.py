@@ -10,18 +10,16 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy import proxy_server
 from litellm.proxy._types import ProxyException
 
-from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.files import read_text, validate
-from capwise.core.request import CAP_FIELDS, client_cap, require_messages, smaller_cap
+from capwise.core.request import client_cap, require_messages
 from capwise.endpoints.config import Config
-from capwise.plans.plan import Plan
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import start_log
 from capwise.policy.policy import Policy
-from capwise.serve.deploying import MODEL_NAME, Choices, arm_headers, require_servable, serving_prices
+from capwise.serve.deploying import MODEL_NAME, Choices, require_servable, serving_prices
 from capwise.serve.litellm.export import PROVIDED_MODEL, PROVIDER
-from capwise.serve.litellm.served import Exported, Served, call_arguments
+from capwise.serve.litellm.served import Exported, Served
 
 
 class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
@@ -50,8 +48,6 @@ class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
         self, user_api_key_dict: object, cache: object, data: dict[str, Any], call_type: str
     ) -> dict[str, Any]:
         if data.get("model") != MODEL_NAME:
-            if isinstance(data.get("metadata"), dict):
-                data["metadata"].pop("capwise", None)  # a client's own entry must not pass for a choice
             return data
         listed = proxy_server.llm_router.get_model_list(MODEL_NAME) or ()
         try:
@@ -60,46 +56,20 @@ class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
                 client_cap(data)
             elif call_type not in ("aresponses", "anthropic_messages"):
                 raise CapwiseError(f"The model {MODEL_NAME} serves chat completions only.")
-            if any(entry["litellm_params"]["model"] == PROVIDED_MODEL for entry in listed):
-                return data
-            return self._redirected(data, call_type)
+            if not any(entry["litellm_params"]["model"] == PROVIDED_MODEL for entry in listed):
+                raise CapwiseError(f"The entry {MODEL_NAME} needs `model: {PROVIDED_MODEL}`, as exported.")
         except CapwiseError as error:
             raise ProxyException(str(error), "invalid_request_error", None, 400) from error
+        return data
 
     async def async_post_call_response_headers_hook(
         self, data: dict[str, Any], **_: object
     ) -> dict[str, str]:
         """LiteLLM puts the client's alias in the reply's `model`, so the choice goes in headers."""
-        if served := getattr(data.get("litellm_logging_obj"), "capwise", None):
-            return dict(await served.headers())
-        choice = (data.get("metadata") or {}).get("capwise")
-        if not isinstance(choice, dict):
-            return {}
-        arm = Arm(choice["model"], choice["max_tokens"])
-        return arm_headers(arm) | {"x-capwise-policy": self._exported.policy.id}
+        served = getattr(data.get("litellm_logging_obj"), "capwise", None)
+        return dict(await served.headers()) if served else {}
 
     def _serve(self, call: dict[str, Any], *, stream: bool) -> Served:
         served = Served(self._exported, call, stream=stream)
         call["logging_obj"].capwise = served  # the one object that the headers hook is given too
         return served
-
-    def _redirected(self, data: dict[str, Any], call_type: str) -> dict[str, Any]:
-        """The first release's configs list `capwise` as an alias, which the hook replaces with a model."""
-        if call_type not in ("acompletion", "completion"):
-            raise CapwiseError(
-                f"The model {MODEL_NAME} serves chat completions only, until it is exported again."
-            )
-        decision = self._exported.policy.route(data, models=self._exported.models)
-        stage = decision.stages[0]
-        if decision.stages != Plan.single(stage.arm).stages:
-            raise CapwiseError(
-                f"This policy needs `model: {PROVIDED_MODEL}`, as in its exported config.yaml."
-            )
-        cap = smaller_cap(stage.max_tokens, client_cap(data))
-        arguments = call_arguments(self._exported.models[stage.model], {"messages": data["messages"]}, cap)
-        extra = (data.get("extra_body") or {}) | arguments.pop("extra_body", {})
-        for name in (*CAP_FIELDS, *extra):
-            data.pop(name, None)
-        data |= {**arguments, "model": stage.model, **({"extra_body": extra} if extra else {})}
-        data.setdefault("metadata", {})["capwise"] = {"model": stage.model, "max_tokens": cap}
-        return data

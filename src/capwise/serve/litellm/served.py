@@ -91,7 +91,7 @@ class Served:
             work.cancel()
             raise
         cost = self._headers.get("x-capwise-cost-usd")
-        return self._headers | ({"x-litellm-response-cost": cost} if cost else {})
+        return self._headers | ({"x-litellm-response-cost": cost} if cost not in (None, "unknown") else {})
 
     async def whole(self) -> litellm.ModelResponse:
         (body,) = [body async for body in self._data()]

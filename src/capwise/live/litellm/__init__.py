@@ -1,1 +1,0 @@
-"""A one-stage policy inside LiteLLM's proxy."""
