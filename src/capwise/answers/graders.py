@@ -6,12 +6,27 @@ import re
 import string
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import lru_cache, wraps
 
 from capwise.answers.extract import TAIL_CHARS, canonical, extract_answer, normalise_text
 from capwise.answers.numbers import find_numbers, parse_number, pick_number
 from capwise.answers.thinking import visible
-from capwise.answers.values import read_choice, read_choices, read_exact_number, read_letters
+from capwise.answers.values import (
+    last_sentence_with_number,
+    read_choice,
+    read_choices,
+    read_exact_number,
+    read_letters,
+)
+from capwise.answers.wording import (
+    BOUNDS,
+    in_symbols,
+    is_qualified,
+    multiplied_out,
+    plain_numbers,
+    read_bounds,
+    without_denied_letters,
+)
 
 
 @dataclass(frozen=True)
@@ -24,12 +39,14 @@ class Grade:
 
 
 _PERCENT_OR_DEGREES = re.compile(r"(?:%|\u00b0|\^\{?\\circ\}?)$")
+_OPENING_BOUND = re.compile(f"^[<>{BOUNDS}]=?")
 # "2,5", "1.234,5" and "1 250", but not "2,500", which is thousands.
 _DECIMAL_COMMA = re.compile(
     r"[-\u2212]?(?![1-9]\d{0,2},\d{3}$)(?:(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+|\d{1,3}(?:\s\d{3})+)"
 )
 _LISTED_LETTERS = re.compile(r"[A-Z](?:(?:,? and |\s?[,;&]\s?| )[A-Z])+")
-_RUN_OF_LETTERS = re.compile("(?=..)A?B?C?D?E?F?G?H?I?J?")
+# Letters that run together in another order, or from further on, are as likely a word or a ranking.
+_OPTIONS_IN_ORDER = re.compile("(?=..)A?B?C?D?E?F?G?H?I?J?")
 _TEXT = re.compile(r"\"(?:[^\"\\\n]|\\.)*+\"|'(?:[^'\\\n]|\\.)*+'")
 _TEXTS = re.compile(rf"\[\s*+(?:(?:{_TEXT.pattern})\s*+,?\s*+)++\]")  # NumPy prints no commas
 _LIST = re.compile(r"\[+ ?['\d\]-](?!\d*\] \w)")  # but not a citation's [1]
@@ -76,15 +93,28 @@ def _python_text(quoted: str) -> str:
 def auto(response: str, reference: str) -> Grade:
     """`number` for a reference that is a number, `choice` for letters, and otherwise `exact`."""
     expected = canonical(expected_answer(reference))
-    if parse_number(_PERCENT_OR_DEGREES.sub("", expected)) is not None or _with_point(reference):
+    if is_quantity(expected_answer(reference)) or _with_point(reference):
         return number(response, reference)
     # Letters that run together may be a word, and bracketed or small ones a pair of variables.
     several = _LISTED_LETTERS.fullmatch(expected_answer(reference).strip()) and read_letters(expected)
     if several or (len(expected) == 1 and expected in string.ascii_lowercase):
         return choice(response, reference)
-    if _RUN_OF_LETTERS.fullmatch(reference) and _LISTED_LETTERS.fullmatch(extract_answer(response) or ""):
+    grade = exact(response, reference)
+    if not grade.score and _OPTIONS_IN_ORDER.fullmatch(expected_answer(reference).strip()):
         return choice(response, reference)
-    return exact(response, reference)
+    return grade
+
+
+@lru_cache(4096)  # every model's reply has the same reference
+def is_quantity(text: str) -> bool:
+    """One number and nothing else, but for its sign, scale, bound, or a percent or degree sign."""
+    plain = canonical(_OPENING_BOUND.sub("", in_symbols(multiplied_out(text))))
+    return parse_number(_PERCENT_OR_DEGREES.sub("", plain)) is not None
+
+
+def has_same_letters(response: str, reference: str) -> bool:
+    """Whether `choice` would credit a reply to a reference whose letters run together, as in "DB"."""
+    return bool(re.fullmatch("[A-Z]{2,}", reference.strip()) and choice(response, reference).score)
 
 
 @any_accepted
@@ -95,21 +125,24 @@ def number(response: str, reference: str) -> Grade:
     """
     if (decimal := _with_point(reference)) and (grade := number(response, decimal)).score:
         return grade
-    expected = find_numbers(expected_answer(reference))
+    response, reference = multiplied_out(response), multiplied_out(reference)
+    wanted = in_symbols(expected_answer(reference))
+    expected = find_numbers(wanted)
     if not expected:
         return Grade(None, note="the reference is not a number")
-    if None in (pick_number(expected_answer(reference), end) for end in (0, -1)):
-        return exact(response, reference)  # an expression or a bound, which no number equals
-    stated = extract_answer(response)
+    stated, tail = extract_answer(response), visible(response)[-TAIL_CHARS:]
+    if None in (pick_number(wanted, end) for end in (0, -1)):  # no number equals an expression or a bound
+        bounds = read_bounds(wanted)
+        said = stated or tail[last_sentence_with_number(tail) :]
+        same_bounds = len(bounds) == len(expected) and read_bounds(said) == bounds
+        if same_bounds and read_exact_number(response, in_symbols) is None:
+            return Grade(1.0, stated)
+        return exact(response, reference)
     if len(expected) > 1:
-        found = (
-            find_numbers(stated)
-            if stated
-            else find_numbers(visible(response)[-TAIL_CHARS:])[-len(expected) :]
-        )
+        found = plain_numbers(stated) if stated else find_numbers(in_symbols(tail))[-len(expected) :]
         return Grade(float(sorted(found) == sorted(expected)), stated or ", ".join(map(str, found)) or None)
-    value, target = read_exact_number(response), expected[0]
-    if value is None:
+    value, target = read_exact_number(response, in_symbols), expected[0]
+    if value is None or is_qualified(value, tail):
         return Grade(0.0, stated)
     if value.denominator == target.denominator == 1:
         return Grade(float(value == target), str(value))
@@ -130,7 +163,9 @@ def choice(response: str, reference: str) -> Grade:
     expected = read_choice(reference, string.ascii_uppercase)
     if expected is None:
         return Grade(None, note="the reference is not an option's letter")
-    picked = read_choice(response, string.ascii_uppercase)
+    picked = read_choice(response, string.ascii_uppercase, without_denied_letters)
+    if picked and is_qualified(picked, visible(response)):
+        picked = None
     return Grade(float(picked == expected), picked)
 
 

@@ -7,7 +7,7 @@ DASHES = "-\u2010\u2011\u2012\u2013\u2212\ufe63\uff0d"
 _GAP = r"(?:[ ~]|\\[,;:! ]){1,4}"
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, kana, Han and Hangul
 # Longer runs of digits, and larger exponents, are not read: they would overflow a float.
-_NUMBER = re.compile(
+NUMBER = re.compile(
     rf"(?P<sign>(?<![^\W{_UNSPACED}])(?<![)\]}}%\u00b0])(?<!\d[{_UNSPACED}])[{DASHES}])?"
     r"""
     (?:\\?[$\u20ac\u00a3\u00a5\u20b9]\ ?)?
@@ -30,7 +30,7 @@ _UNIT = (
     r"|\\(?:text|mathrm)\{[^{}\d]{1,20})\}?"
 )
 _OPENING = r"[={(\[\u662f\u4e3a]|\bis|\bequals|(?<![^\s(])\$"
-# Other spellings of a number, as the one that `_NUMBER` reads. Each is tried if its first item is there.
+# Other spellings of a number, as the one that `NUMBER` reads. Each is tried if its first item is there.
 _RESPELLINGS = [
     (mark, re.compile(pattern), spelling)
     for mark, pattern, spelling in (
@@ -83,14 +83,14 @@ _CONTEXT_CHARS = 24
 
 
 def find_numbers(text: str) -> list[Fraction]:
-    values = (_value(match) for match in _NUMBER.finditer(_respelled(text)))
+    values = (_value(match) for match in NUMBER.finditer(respelled(text)))
     return [value for value in values if value is not None]
 
 
 def pick_number(text: str, position: int) -> Fraction | None:
     """The first (0) or last (-1) number, unless it is a bound, as in <60, or a piece, as in 2^10 or 3i."""
-    text = _respelled(text)
-    matches = list(_NUMBER.finditer(text))
+    text = respelled(text)
+    matches = list(NUMBER.finditer(text))
     if not matches:
         return None
     start, end = matches[position].span()
@@ -104,10 +104,10 @@ def parse_number(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else, but for brackets or a currency."""
     if len(text) > _MAX_CHARS:
         return None
-    text = _respelled(text.strip()).removesuffix(" dollars").removeprefix("+")
+    text = respelled(text.strip()).removesuffix(" dollars").removeprefix("+")
     if text.startswith("(") and text.endswith(")") and "," not in text:
         text = text[1:-1].strip()
-    match = _NUMBER.fullmatch(text)
+    match = NUMBER.fullmatch(text)
     return _value(match) if match else None
 
 
@@ -116,7 +116,7 @@ def with_plain_minus(answer: str) -> str:
     return _LEADING_MINUS.sub("-", answer)
 
 
-def _respelled(text: str) -> str:
+def respelled(text: str) -> str:
     for mark, pattern, spelling in _RESPELLINGS:
         if mark in text:
             text = pattern.sub(spelling, text)

@@ -17,6 +17,7 @@ from capwise.answers.maths import MathVerifier
 from capwise.answers.numbers import parse_number
 from capwise.answers.thinking import visible
 from capwise.answers.values import read_json
+from capwise.answers.wording import in_symbols, multiplied_out
 from capwise.core.errors import CapwiseError
 
 Row = Mapping[str, Any]
@@ -64,8 +65,12 @@ def make_grader(spec: str) -> Grader:
 
 
 def _math(verifier: MathVerifier, response: str, reference: str) -> Grade:
+    response, reference = multiplied_out(response), multiplied_out(reference)
     expected = expected_answer(reference)
     answer = extract_answer(response)
+    in_words = any(in_symbols(text) != text for text in (expected, answer or ""))
+    if in_words and graders.is_quantity(expected):  # math-verify would read the digits and drop the words
+        return graders.number(response, reference)
     if answer is None:
         text = visible(response)[-TAIL_CHARS:]
         spans = _INLINE_MATHS.findall(text)

@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
 
@@ -18,11 +18,13 @@ from capwise.answers.extract import (
 )
 from capwise.answers.numbers import find_numbers, pick_number, with_plain_minus
 from capwise.answers.thinking import visible
+from capwise.answers.wording import sentence_start, without_denied_letters
 
 _MAX_JSON_STARTS = 20
 _JSON_START = re.compile(r"[{\[]")
 _FENCE = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n(.*?)```", re.DOTALL)
 _LETTERS = re.compile(r"(?i)(?:options?|choices?|and)\b|[\s,;&+/()\[\]*$.'\"\u3001\uff0c]")
+_RUN_OF_LETTERS = re.compile(r"\b[A-J]{2,}\b")
 _DIGIT = re.compile(r"\d")
 _REMARK = re.compile(r"(?<=\w) \(|[,;] (?=[a-z]{2})| (?:because|since) ")
 _LABEL = re.compile(r" \([^()\d]*\)")
@@ -37,13 +39,16 @@ _UNFINISHED = re.compile(
     r"\\sqrt|\u221a|\d (?:or|[-+*/\u00d7]) \W?\d|\d[+*]\d|\d!$|^(?i:less|fewer|more|greater) than \W?\d"
 )
 
+# Rewrites the part of a reply that is about to be read. Graders pass one from `wording`; checks pass none.
+Reword = Callable[[str], str]
+
 
 def read_number(text: str) -> float | None:
     value = read_exact_number(text)
     return None if value is None else float(value)
 
 
-def read_exact_number(text: str) -> Fraction | None:
+def read_exact_number(text: str, reword: Reword = str) -> Fraction | None:
     """The number in the stated answer, or else the last number in the text.
 
     A stated answer gives the number that opens it ("18 eggs in 2 days") or follows its last "=", written
@@ -52,10 +57,10 @@ def read_exact_number(text: str) -> Fraction | None:
     """
     tail = visible(text)[-TAIL_CHARS:]
     answer = extract_answer(text)
-    said = tail
     if answer is not None:
-        said = _REMARK.split(_LABEL.sub("", answer), maxsplit=1)[0]
-        said = _EQUALS.split(said if _DIGIT.search(said) else answer)[-1]
+        stated = reword(answer)
+        said = _REMARK.split(_LABEL.sub("", stated), maxsplit=1)[0]
+        said = _EQUALS.split(said if _DIGIT.search(said) else stated)[-1]
         leads = _LEADING_NUMBER.match(said)
         # Numbers with no word between them are a pair, a ratio or a formula. A percentage may be restated.
         several = not WORD.search(said) and "%" not in said and len(set(find_numbers(said)) - {0}) > 1
@@ -64,18 +69,23 @@ def read_exact_number(text: str) -> Fraction | None:
         if leads:
             return pick_number(with_plain_minus(said.strip()), 0)
         # "Answer:" may only announce the working, which the number then ends.
-        if answer == stated_answer(tail) and (
-            not _DIGIT.search(said) or tail.lstrip("*# ")[:6].lower() == "answer"
-        ):
-            said = tail
-    return pick_number(said, -1)
+        announces = not _DIGIT.search(said) or tail.lstrip("*# ")[:6].lower() == "answer"
+        if not announces or answer != stated_answer(tail):
+            return pick_number(said, -1)
+    start = last_sentence_with_number(tail)
+    return pick_number(tail[:start] + reword(tail[start:]), -1)
 
 
-def read_choice(text: str, options: Sequence[str]) -> str | None:
+def last_sentence_with_number(text: str) -> int:
+    """Where it starts."""
+    return sentence_start(text, max(map(text.rfind, string.digits)))
+
+
+def read_choice(text: str, options: Sequence[str], reword: Reword = str) -> str | None:
     """The one of `options` (letters or words) that a reply picks. Naming several picks none."""
     by_form = _by_form(tuple(options))
     answer = extract_answer(text)
-    said = visible(text)[-TAIL_CHARS:] if answer is None else answer
+    said = reword(visible(text)[-TAIL_CHARS:] if answer is None else answer)
     if canonical(said) in by_form:
         return by_form[canonical(said)]
     if "\n" not in said and (lead := leading_option(said)):
@@ -104,10 +114,11 @@ def read_letters(text: str) -> frozenset[str]:
 
 def read_choices(text: str) -> frozenset[str]:
     """Every option's letter that a reply picks, where several may be right."""
-    said = extract_answer(text) or visible(text)[-TAIL_CHARS:].rpartition("\n")[2]
+    said = without_denied_letters(extract_answer(text) or visible(text)[-TAIL_CHARS:].rpartition("\n")[2])
     if " or " in said:
         return frozenset()
-    return read_letters(said) or frozenset(filter(partial(_names, said), string.ascii_uppercase))
+    named = read_letters(said) or frozenset(filter(partial(_names, said), string.ascii_uppercase))
+    return named or read_letters(" ".join(_RUN_OF_LETTERS.findall(said)))
 
 
 def read_json(text: str) -> object | None:
