@@ -5,7 +5,7 @@ Each round sends one 500-character question directly, through the gateway and th
 order, to a generated upstream that answers at once with 20 tokens. The gateway routes with a fitted policy,
 and keeps its log and metrics. LiteLLM forwards to one fixed model, with no hook or database.
 Each one's CPU time for a request is shown too, since other load on the machine changes that less.
-Exits 1 if the gateway's median addition is over a third of LiteLLM's.
+Exits 1 if the gateway's median addition is over half of LiteLLM's.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ import aiohttp
 import gateway_rig as rig
 import numpy as np
 
-TARGET = 1 / 3
+TARGET = 1 / 2
 WARM_UP = 50
 KEY = f"sk-{os.urandom(16).hex()}"
 

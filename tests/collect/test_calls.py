@@ -2,7 +2,9 @@
 
 import asyncio
 from dataclasses import replace
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from capwise.collect.calls import Call, Caller
@@ -82,3 +84,49 @@ def test_calls_can_be_made_from_a_running_event_loop(upstream, tmp_path):
 
     asyncio.run(notebook_cell())
     assert journal.reply(call.key).text == "The answer is 4"
+
+
+SPOKEN = {"prompt_tokens": 10, "completion_tokens": 5, "completion_tokens_details": {"audio_tokens": 4}}
+
+
+def test_a_charge_with_no_rate_leaves_the_cost_unknown_and_is_named(collect, upstream):
+    upstream.respond = lambda request: completion(usage=SPOKEN)
+    run = collect("--json")
+    assert (run.code, run.json["spend_usd"]) == (0, None)
+    assert "output_audio_usd_per_mtok" in str(run.json["warnings"])
+    assert {entry.cost_usd for entry in Journal(Path("out.journal.jsonl")).entries} == {None}
+    table = pd.read_parquet("out.parquet")
+    assert ("cost_usd" in table, table["output_audio_tokens"].sum()) == (False, 12)
+
+
+def test_a_limit_stops_at_an_unknown_cost_until_it_is_priced(collect, upstream):
+    upstream.respond = lambda request: completion(usage=SPOKEN)
+    for _ in range(2):
+        run = collect("--max-spend", 10)
+        assert (run.code, len(upstream.requests), "audio output" in run.err) == (2, 1, True)
+    price = "price = {input_usd_per_mtok = 0, output_usd_per_mtok = 0, output_audio_usd_per_mtok = 1000}"
+    assert collect("--max-spend", 10, "--json", settings=price).json["spend_usd"] == pytest.approx(0.008)
+
+
+def test_a_servers_own_cost_is_the_cost(collect, upstream):
+    upstream.respond = lambda request: completion(usage=SPOKEN | {"cost": 0.25})
+    assert collect("--json").json["spend_usd"] == pytest.approx(0.75)
+    assert pd.read_parquet("out.parquet")["cost_usd"].tolist() == [0.25] * 3
+
+
+@pytest.mark.parametrize(
+    "dead",
+    [error(400, "Your credit balance is too low."), error(400, "API key not valid."), error(403, "No.")],
+)
+def test_a_dead_account_stops_the_run_soon_and_what_was_paid_for_is_kept(collect, upstream, dead):
+    upstream.script += [completion()] * 5
+    upstream.respond = lambda request: dead
+    assert (collect(questions=100).code, len(upstream.requests) < 30) == (2, True)
+    assert pd.read_parquet("out.parquet")["correct"].sum() == 5
+
+
+def test_requests_that_are_always_forbidden_do_not_hold_up_the_rest_for_good(collect, upstream):
+    upstream.respond = lambda request: (
+        error(403) if len(request.question) == len("Question 1?") else completion()
+    )
+    assert [collect("--concurrency", 1, questions=12).code for _ in range(2)] == [2, 0]

@@ -47,6 +47,7 @@ def test_a_row_records_the_reply_the_settings_and_the_questions_own_columns(coll
     row = table().iloc[0].to_dict()
     assert row.pop("latency_s") > 0
     assert len(row.pop("prompt_hash")) == 12
+    assert pd.Timestamp(row.pop("time")) <= pd.Timestamp.now("UTC")
     assert row == {
         **{"question_id": "007", "question": "NA", "domain": "sums", "reference": "4", "factor": 1.5},
         **{"model": "small", "model_id": "id", "served_model": "id", "max_tokens": 64, "repeat": 0},
@@ -67,7 +68,7 @@ def test_an_address_and_a_name_are_enough(cli, upstream, tmp_path):
     log = read_log(tmp_path / "new/out.parquet")
     assert (run.code, log.models, log.labelled) == (0, ("a", "b"), False)
     assert log.table["cost_usd"].isna().all()
-    assert "No price for a and b" in run.err
+    assert all(f"No price for {name}" in run.err for name in "ab")
 
 
 def test_calls_run_concurrently_up_to_the_limit_and_reach_the_right_rows(collect, upstream):
@@ -189,7 +190,7 @@ def test_a_dry_run_gives_calls_and_the_worst_cost_with_no_key_call_or_file(colle
 def test_a_dry_run_counts_spot_checks_and_leaves_out_saved_replies(collect):
     collect(caps="10,100")
     run = collect("--dry-run", "--verify", 2, questions=4, caps="10,100")
-    assert "5 calls to make, for at most $0.3200" in run.out
+    assert "5 calls to make, expected to cost $0.02000. At most $0.3200" in " ".join(run.out.split())
 
 
 def test_spot_checks_pass_where_the_model_cannot_see_its_cap(collect, upstream):

@@ -194,3 +194,14 @@ def test_saved_verdicts_on_a_lone_question_keep_their_key():
     model = JudgeConfig(model="j", base_url="http://127.0.0.1:1/v1")
     row = {"question_id": "q", "question": "Why?", "response": "So.", "request": Request.of("Why?").to_json()}
     assert judge_call(model, row).key == "f9eadc15e51a03fc4ab1ffd68f5fdd6a"
+
+
+def test_letters_in_another_order_point_to_the_choice_grader(grade):
+    run = grade("--grader", "auto", log='question,model,response,reference\nWhich?,a,"Answer: B, D",DB\n')
+    assert (labels(), "use the choice grader" in " ".join(run.err.split())) == ([0], True)
+
+
+def test_a_picture_is_not_graded_as_an_empty_reply(collect, upstream):
+    upstream.script.append(completion(None, images=[{"type": "image_url", "image_url": {"url": "data:,"}}]))
+    run = collect("--concurrency", 1, questions=2)
+    assert (labels(), "a picture or audio" in run.err) == ([-1, 1], True)

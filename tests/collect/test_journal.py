@@ -77,7 +77,7 @@ def test_a_signal_saves_calls_about_to_land_and_writes_the_table(start, collect,
 
 def test_a_full_disk_stops_the_spending_and_loses_no_saved_reply(start, collect, upstream):
     pytest.importorskip("resource")
-    process = start("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1900, 1900))")
+    process = start("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2200, 2200))")
     _, errors = process.communicate(timeout=120)
     assert (process.returncode, Journal(JOURNAL).damaged_lines) == (2, 1)
     assert "Error: Cannot write" in errors
@@ -135,7 +135,9 @@ def test_a_newer_journal_asks_for_an_upgrade(collect):
     assert "version 4 journal: upgrade" in collect().err
 
 
-@pytest.mark.parametrize("name", ["collect/journal-v1.jsonl", "fixtures/v2/journal.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["collect/journal-v1.jsonl", "fixtures/v2/journal.jsonl", "fixtures/v3/journal.jsonl"]
+)
 def test_a_journal_of_each_version_opens_whole(name):
     path = Path(__file__).parents[1] / name
     journal, records = Journal(path), [json.loads(line) for line in path.read_text().splitlines()]
@@ -144,6 +146,8 @@ def test_a_journal_of_each_version_opens_whole(name):
         assert journal.has_finished(record["key"])
         assert journal.reply(record["key"]).text == record["reply"]["text"]
         assert journal.reply(record["key"]).logprob == record["reply"].get("logprob")
+        assert journal.reply(record["key"]).charges == record["reply"].get("charges", {})
+        assert journal.time(record["key"]) == record.get("time")
 
 
 def test_keys_of_existing_journals_stay_valid():

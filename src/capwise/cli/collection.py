@@ -42,13 +42,16 @@ _MaxSpend = Annotated[
     float | None,
     typer.Option("--max-spend", metavar="USD", help="Stop before this is passed, earlier runs included."),
 ]
+_DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Make no call: count them, with their expected and highest cost.")
+]
 
 
 @app.command()
 def collect(
     questions: Annotated[
         Path,
-        typer.Argument(metavar="QUESTIONS", help="Questions, an outcome table, or logged requests."),
+        typer.Argument(metavar="QUESTIONS", help="Questions, an outcome table, logged requests or traces."),
     ],
     caps: Annotated[
         str, typer.Option(metavar="N,N,...", help="Token caps. The largest is called, and the rest derived.")
@@ -67,7 +70,7 @@ def collect(
     judge_model: _JudgeModel = None,
     prices: PricesFile = None,
     sample: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Ask a stable sample of this many questions.")
+        int | None, typer.Option(min=1, metavar="N", help="Ask a stable sample of N, in whole conversations.")
     ] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Really call at every cap.")] = False,
     repeats: Annotated[
@@ -81,7 +84,7 @@ def collect(
     ] = 0,
     concurrency: _Concurrency = 4,
     max_spend: _MaxSpend = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the calls and their worst cost.")] = False,
+    dry_run: _DryRun = False,
     batch: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write OpenAI Batch request files, and make no call.")
     ] = None,
@@ -100,7 +103,6 @@ def collect(
     from capwise.cli.output import emit
     from capwise.collect.batch import write_batch
     from capwise.collect.job import Job
-    from capwise.collect.journal import journal_path
     from capwise.collect.questions import read_questions
     from capwise.collect.run import Collection
     from capwise.core.errors import CapwiseError
@@ -120,7 +122,7 @@ def collect(
         return
     collection = Collection(job, settings, graders=grader or (), prices=prices, verify=verify)
     if dry_run:
-        emit(collection.dry_run(journal or (out and journal_path(out))), render_dry_run, as_json)
+        emit(collection.dry_run(out, journal), render_dry_run, as_json)
         return
     if out is None:
         raise CapwiseError("Give --out, the outcome table to write.")
@@ -140,7 +142,7 @@ def collect(
 @app.command()
 def grade(
     logs: Logs,
-    out: Annotated[Path, typer.Option(metavar="PARQUET", help="The graded table to write.")],
+    out: Annotated[Path | None, typer.Option(metavar="PARQUET", help="The graded table to write.")] = None,
     grader: _Graders = None,
     config: _ConfigFile = None,
     base_url: _BaseUrl = None,
@@ -149,23 +151,32 @@ def grade(
     prices: PricesFile = None,
     concurrency: _Concurrency = 4,
     max_spend: _MaxSpend = None,
+    dry_run: _DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Grade a log's recorded replies. Only a judge makes calls."""
     from capwise.cli.output import emit
-    from capwise.collect.regrade import regrade
+    from capwise.collect import regrade
+    from capwise.core.errors import CapwiseError
     from capwise.endpoints.config import load_config
     from capwise.outcomes.read import read_log
-    from capwise.report.collection import render_graded
+    from capwise.report.collection import render_dry_run, render_graded
 
     given = config or base_url or judge_model
     settings = load_config(config, base_url, (), api_key_env, judge_model) if given else None
+    if dry_run:
+        planned = regrade.dry_run(read_log(logs, grade=False), out, grader or (), settings, prices)
+        emit(planned, render_dry_run, as_json)
+        return
+    if out is None:
+        raise CapwiseError("Give --out, the graded table to write.")
     with _sigterm_as_ctrl_c(), _progress() as report:
-        result = regrade(
+        result = regrade.regrade(
             read_log(logs, grade=False),
             out,
             grader or (),
             settings,
+            inputs=logs,
             prices=prices,
             concurrency=concurrency,
             max_spend_usd=max_spend,

@@ -36,7 +36,7 @@ def write_batch(job: Job, folder: Path) -> BatchFiles:
         raise CapwiseError(f"{folder} is not an empty folder: results need the requests that they answer.")
     calls = job.calls(block=len(job.questions.chats))
     files: list[dict[str, object]] = []
-    with replacing(folder) as scratch:
+    with replacing(folder, inputs=job.questions.files) as scratch:
         scratch.mkdir()
         for name, own in groupby(calls, lambda call: call.name):
             for lines in _parts(map(_line, own)):
@@ -47,7 +47,7 @@ def write_batch(job: Job, folder: Path) -> BatchFiles:
         with (scratch / MANIFEST).open("w", encoding="utf-8") as stream:
             for row in plain(manifest.dropna(axis="columns", how="all")):
                 print(json.dumps({"capwise_manifest": MANIFEST_VERSION, **row}, default=str), file=stream)
-    return BatchFiles(folder, len(calls), pd.DataFrame(files), job.questions.warnings)
+    return BatchFiles(folder, len(calls), pd.DataFrame(files), job.warnings)
 
 
 def _line(call: Call) -> bytes:

@@ -2,21 +2,25 @@
 
 import asyncio
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from capwise.collect.journal import Entry, Journal
 from capwise.core.completion import Completion, read_completion
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
+from capwise.core.usage import service_tier
 from capwise.endpoints.chat import build_request, digest, most_input_tokens
-from capwise.endpoints.client import Exchange, Upstream, open_session
 from capwise.endpoints.config import ModelConfig
+
+if TYPE_CHECKING:  # the SDK takes a second to import, which a run with no call should not wait for
+    from capwise.endpoints.client import Upstream
 
 Progress = Callable[[str, int, int], None]
 Stop = Literal["interrupted", "max_spend", "error"]
@@ -37,6 +41,7 @@ class Call:
     cap: int
     repeat: int = 0
     unwritten_tokens: int = 0  # input still to come: in a dry run, the reply that a judge would read
+    conversation: str | None = None  # calls that share it are made one after another
 
     def request(self) -> dict[str, Any]:
         request = build_request(self.model, self.chat, self.cap)
@@ -49,8 +54,14 @@ class Call:
         """What is sent and where to. Prices, time-outs, keys and graders are not part of it."""
         return digest([self.question_id, self.name, self.model.base_url, self.repeat, self.request()])
 
+    def rates(self, price: Price) -> Price:
+        """Those of the service tier that is asked for, if they are known."""
+        tier = price.at_tier(service_tier(self.request().get("service_tier")))
+        return replace(tier, usd_per_call=price.usd_per_call) if tier and tier is not price else price
+
     def worst_cost_usd(self, price: Price) -> float:
-        return float(price.cost_usd(most_input_tokens(self.request()) + self.unwritten_tokens, self.cap))
+        sent = most_input_tokens(self.request()) + self.unwritten_tokens
+        return float(self.rates(price).cost_usd(sent, self.cap))
 
 
 class Caller:
@@ -58,6 +69,8 @@ class Caller:
 
     The limit covers the whole journal, earlier runs included. A call starts only when its worst case fits
     beside the worst cases of the calls in flight. With a `concurrency` of 0 no call is made.
+
+    `unpriced` says, by model, why the cost of a call is unknown. Such calls are not in `spent_usd`.
     """
 
     def __init__(
@@ -74,6 +87,7 @@ class Caller:
         self.reason: str | None = None
         self.calls_made = 0
         self.spent_usd = 0.0
+        self.unpriced: dict[str, str] = {}
         self._prices = prices
         self._concurrency = concurrency
         self._limit_usd = max_spend_usd
@@ -112,13 +126,16 @@ class Caller:
                 raise CapwiseError(f"--max-spend needs a price for {name}: set it in --config or --prices.")
 
     async def _run(self, pending: list[Call], step: str) -> None:
+        from capwise.endpoints.client import Upstream
+        from capwise.endpoints.session import open_session
+
         settled = asyncio.Condition()
-        queue = iter(pending)
+        queue = iter(_in_sequences(pending))
         done = 0
 
         async def work() -> None:
             nonlocal done
-            for call in queue:
+            for call in (call for sequence in queue for call in sequence):
                 if self.stop:
                     return
                 await self._make(call, upstreams[call.name], settled)
@@ -135,8 +152,9 @@ class Caller:
             with suppress(asyncio.CancelledError):
                 await workers
 
-    async def _make(self, call: Call, upstream: Upstream, settled: asyncio.Condition) -> None:
-        """Each attempt has its own reservation, and its own line in the journal."""
+    async def _make(self, call: Call, upstream: "Upstream", settled: asyncio.Condition) -> None:
+        """Each try has its own reservation and its own line in the journal, so the SDK cannot make them."""
+        earlier = self.journal.reply(call.key)
         retries = call.model.max_retries
         waits_s = (0.5 * 2**retry for retry in range(retries))
         rate_limit_waits_s = iter(RATE_LIMIT_WAITS_S if retries else ())
@@ -150,16 +168,17 @@ class Caller:
             self._settle(call, reply)
             async with settled:
                 settled.notify_all()
-            wait_s = None
-            if reply.fault == "busy" and reply.status == 429 and reply.retry_after_s is None:
-                wait_s = next(rate_limit_waits_s, None)
+            rate_limited = reply.fault == "busy" and reply.status == 429 and reply.retry_after_s is None
+            wait_s = next(rate_limit_waits_s, None) if rate_limited else None
             if reply.fault in ("broken", "busy", "lost", "unreachable") and reply.status != 404:
                 wait_s = wait_s or next(waits_s, None)
             if wait_s is None or self.stop:
                 break
             # At random, so that calls turned away together do not come back together.
             await asyncio.sleep(min(_MAX_WAIT_S, reply.retry_after_s or wait_s * random.uniform(1, 1.25)))
-        turned_away = reply.fault == "unreachable" or (reply.status == 429 and reply.retry_after_s is None)
+        if reply.status == 403 and earlier and earlier.status == 403 and reply.fault == "request":
+            return  # a request that a filter refuses must not hold up the others in every run
+        turned_away = reply.fault == "unreachable" or rate_limited or reply.status == 403
         self._turned_away[call.name] = self._turned_away[call.name] + 1 if turned_away else 0
         if reply.fault == "account" or self._turned_away[call.name] >= _TURNED_AWAY_IN_A_ROW:
             self._halt("error", f"{call.name}: {str(reply.error).rstrip('.')}.")
@@ -184,7 +203,9 @@ class Caller:
 
     def _settle(self, call: Call, reply: Completion) -> None:
         price = self._prices.get(call.name)
-        cost = reply.cost_usd(price) if price else None
+        cost = reply.bill(price)
+        if cost is None:
+            self._note_unpriced(call.name, reply)
         self.calls_made += 1
         self.spent_usd += cost or 0.0
         if price and self._limit_usd is not None:
@@ -197,8 +218,16 @@ class Caller:
                 self._halt(
                     "error", f"{call.name} ignores its cap, so --max-spend cannot be kept: set cap_field."
                 )
+        began = (datetime.now(UTC) - timedelta(seconds=reply.latency_s)).isoformat()
         entry = Entry(
-            call.key, call.question_id, call.name, call.cap, call.repeat, cost, replace(reply, body=None)
+            call.key,
+            call.question_id,
+            call.name,
+            call.cap,
+            call.repeat,
+            cost,
+            replace(reply, body=None),
+            began,
         )
         try:
             self.journal.append(entry)
@@ -216,9 +245,16 @@ class Caller:
                 total += known.worst_cost_usd(price) if known else float(price.cost_usd(0, entry.max_tokens))
             elif entry.cost_usd is not None:
                 total += entry.cost_usd
+            elif price and (cost := entry.reply.bill(price)) is not None:
+                total += cost
             elif price:
-                total += entry.reply.cost_usd(price)
+                self._note_unpriced(entry.model, entry.reply)
         return total
+
+    def _note_unpriced(self, name: str, reply: Completion) -> None:
+        self.unpriced[name] = why_unpriced(name, reply, self._prices.get(name))
+        if self._limit_usd is not None:
+            self._halt("error", f"--max-spend cannot be kept. {self.unpriced[name]}")
 
     def _halt(self, stop: Stop, reason: str) -> None:
         if self.stop is None:
@@ -226,12 +262,32 @@ class Caller:
 
     def _report(self, step: str, done: int, total: int) -> None:
         if self._progress:
-            spend = f"${self.spent_usd:,.4f} spent" if self._prices else "no prices"
+            spend = f"${self.spent_usd:,.4f} spent{' and an unknown sum' if self.unpriced else ''}"
+            spend = spend if self._prices or self.spent_usd else "no prices"
             self._progress(f"{step}: {done:,} of {total:,}, {spend}", done, total)
 
 
-async def _attempt(upstream: Upstream, call: Call) -> Completion:
+def why_unpriced(name: str, reply: Completion, price: Price | None) -> str:
+    said = price.unpriced(reply.usage, name) if price else None
+    return said or no_price(name)
+
+
+def no_price(name: str) -> str:
+    return f"No price for {name}, so no cost: set it in --config or --prices."
+
+
+def _in_sequences(calls: Sequence[Call]) -> list[list[Call]]:
+    """A model gets a conversation's calls in order, so that each finds the last one's prompt in its cache."""
+    sequences: dict[object, list[Call]] = defaultdict(list)
+    for call in calls:
+        sequences[call.conversation or call.key, call.name, call.cap, call.repeat].append(call)
+    return list(sequences.values())
+
+
+async def _attempt(upstream: "Upstream", call: Call) -> Completion:
     """One try, with a failure in words that name the setting to look at."""
+    from capwise.endpoints.client import Exchange
+
     reply = await Exchange(upstream, call.request()).run()
     if reply.fault == "request" and (reply.refused or reply.text):
         # Filtered, or malformed: as a failed call it would be missing data, and flatter the model.

@@ -1,5 +1,6 @@
 """Grading an outcome table, with a grader for each domain."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,9 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capwise.answers.extract import extract_answer
-from capwise.answers.graders import Grade, contains
+from capwise.answers.graders import Grade, contains, has_same_letters
 from capwise.answers.specs import Grader, Row, make_grader
 from capwise.answers.thinking import visible
+from capwise.collect import pins
 from capwise.collect.calls import Call, Caller, Progress
 from capwise.collect.consensus import grade_by_consensus
 from capwise.collect.judge import NAME, judge_call, next_try, read_tool_calls, read_verdict
@@ -26,6 +28,7 @@ JUDGE, CONSENSUS = "judge", "consensus"
 _EVERY_DOMAIN = "*"
 _NEAR_MISS_SHARE = 0.1
 _TELLING_REPLIES = 5
+_LETTERS = re.compile(r"\s*[A-Z]{2,}\s*")
 
 
 class Grading:
@@ -53,6 +56,8 @@ class Grading:
         uses_judge = JUDGE in self.specs.values()
         self.models = {NAME: self._judge} if uses_judge and self._judge else {}
         self._questions = {row["question_id"]: row for row in _rows(table)} if self.models else {}
+        self._pinned = pins.read_pins(table["question_id"], table) if self.models else {}
+        self._judge_names = config.judge_names
         if uses_judge and self._judge is None:
             raise CapwiseError("The judge grader needs a [judge] table in --config, or --judge-model.")
         self._graders: dict[str, Grader] = {
@@ -70,11 +75,32 @@ class Grading:
         row = self._questions.get(call.question_id)
         if not row or not self._judge or self.specs.get(row["domain"]) != JUDGE:
             return None
+        if not pins.allows(self._pinned, call.question_id, self._judge_names):
+            return None
         if reply is None:
             return replace(judge_call(self._judge, row), unwritten_tokens=call.cap)
         needless = reply.truncated(call.cap) or not (visible(reply.text) or reply.tool_calls)
         row = {**row, "response": reply.text, "tool_calls": reply.tool_calls}
         return None if needless else judge_call(self._judge, row)
+
+    def judge_calls(
+        self, table: pd.DataFrame, truncated: NDArray[np.bool_], failed: NDArray[np.bool_]
+    ) -> list[Call]:
+        """Those that `apply` would need."""
+        unfinished = truncated | failed
+        rows = (row for row, skip in zip(_rows(table), unfinished, strict=True) if not skip)
+        judged = (row for row in rows if self.specs.get(row["domain"]) == JUDGE and not self._unjudged(row))
+        return [judge_call(self._judge, row) for row in judged] if self._judge else []
+
+    def _unjudged(self, row: Row) -> Grade | None:
+        """The grade of a finished reply that the judge is not asked about."""
+        if unread := _unreadable(row):
+            return unread
+        if not (visible(row["response"]) or read_tool_calls(row.get("tool_calls"))):
+            return Grade(0.0)
+        if not pins.allows(self._pinned, str(row["question_id"]), self._judge_names):
+            return Grade(None, note=f"the request's {pins.COLUMN} leave out the judge")
+        return None
 
     def apply(
         self,
@@ -101,20 +127,16 @@ class Grading:
                 grades[position] = Grade(0.0)  # even if its last number happens to be the reference
             elif not with_text[position] and not (spec == CONSENSUS and row.get("answer")):
                 grades[position] = Grade(None, note="the reply's text was not recorded")
+            elif row.get("reply_media") and not row["response"]:
+                grades[position] = Grade(None, note="the reply is a picture or audio, with no text")
             elif spec in self._graders:
                 grades[position] = _grade(self._graders[spec], row)
-            elif row.get("finish_reason") == "tool_calls" and not read_tool_calls(row.get("tool_calls")):
-                grades[position] = Grade(None, note="the tool call was not recorded")
+            elif settled := _unreadable(row) if spec == CONSENSUS else self._unjudged(row):
+                grades[position] = settled
             elif spec == CONSENSUS:
                 voting.append(position)
-            elif (
-                caller
-                and self._judge
-                and (visible(row["response"]) or read_tool_calls(row.get("tool_calls")))
-            ):
+            elif caller and self._judge:
                 judged[position] = next_try(judge_call(self._judge, row), caller.journal)
-            else:
-                grades[position] = Grade(0.0)
         if caller and judged:
             caller.run(list(judged.values()), "Judging")
             for position, call in judged.items():
@@ -156,6 +178,14 @@ class Grading:
                 f"The reference is inside {count(near, 'reply')} that an exact match marks wrong: "
                 "try the contains grader, or a judge."
             )
+        wrong = (
+            row for row in _rows(rows[rows["correct"] == 0]) if _LETTERS.fullmatch(str(row["reference"]))
+        )
+        if reordered := sum(has_same_letters(row["response"], row["reference"]) for row in wrong):
+            warnings.append(
+                f"The reference's letters are in another order or spelling in {count(reordered, 'reply')} "
+                "marked wrong: if they are options, use the choice grader."
+            )
         return warnings
 
 
@@ -174,6 +204,12 @@ def _split(spec: str, domains: Collection[str]) -> tuple[str, str]:
 def _name(spec: str) -> str:
     """Without its pattern or its folder, which are no part of what a label is."""
     return Path(spec.rpartition(":")[0]).name if ".py:" in spec else spec.partition(":")[0]
+
+
+def _unreadable(row: Row) -> Grade | None:
+    if row.get("finish_reason") == "tool_calls" and not read_tool_calls(row.get("tool_calls")):
+        return Grade(None, note="the tool call was not recorded")
+    return None
 
 
 def _grade(grader: Grader, row: Row) -> Grade:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,14 @@ from filelock import FileLock, Timeout
 
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
-from capwise.core.files import plain
+from capwise.core.files import plain, restrict
 
 VERSION = 3
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`key` stands for everything that could change the reply. `cost_usd` is None without a price."""
+    """`key` stands for everything that could change the reply. `cost_usd` is None where it is unknown."""
 
     key: str
     question_id: str
@@ -27,6 +27,7 @@ class Entry:
     repeat: int
     cost_usd: float | None
     reply: Completion
+    time: str | None = None  # when the call began, in ISO 8601; from version 3
 
 
 class Journal:
@@ -34,16 +35,19 @@ class Journal:
         self.path = path
         self.entries: list[Entry] = []
         self.damaged_lines = 0
-        self._latest: dict[str, Completion] = {}
+        self._latest: dict[str, Entry] = {}
         self._torn = False
         if path.exists():
             self._read()
 
     def reply(self, key: str) -> Completion | None:
-        return self._latest.get(key)
+        return self._latest[key].reply if key in self._latest else None
+
+    def time(self, key: str) -> str | None:
+        return self._latest[key].time if key in self._latest else None
 
     def has_finished(self, key: str) -> bool:
-        return key in self._latest and not self._latest[key].failed
+        return key in self._latest and not self._latest[key].reply.failed
 
     def append(self, entry: Entry) -> None:
         line = json.dumps({"version": VERSION, **plain(entry)}) + "\n"
@@ -58,7 +62,7 @@ class Journal:
     def _keep(self, entry: Entry) -> None:
         self.entries.append(entry)
         if not self.has_finished(entry.key):
-            self._latest[entry.key] = entry.reply
+            self._latest[entry.key] = entry
 
     def _read(self) -> None:
         with self.path.open("rb") as file:
@@ -86,8 +90,11 @@ def journal_path(out: Path) -> Path:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Journal]:
-    """Hold the journal for this process alone: two runs at once would pay for every call twice."""
+def writing(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Journal]:
+    """Hold the journal for this process alone: two runs at once would pay for every call twice.
+
+    It is no more open than the `inputs` that the calls are made from.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
@@ -96,6 +103,7 @@ def writing(path: Path) -> Iterator[Journal]:
         raise CapwiseError(f"Another run is writing {path}: wait for it, or give another --out.") from error
     try:
         path.open("ab").close()  # fail before the first call is paid for
+        restrict(path, inputs)
         yield Journal(path)
     finally:
         lock.release()

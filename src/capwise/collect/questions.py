@@ -1,21 +1,29 @@
-"""The questions to collect outcomes for: a table, or a gateway's logged traffic."""
+"""The questions to collect outcomes for: a table, or logged traffic."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from capwise.collect.traffic import is_traffic, read_traffic
+from capwise.collect import pins
+from capwise.collect.conversations import Asked, Conversation, group
+from capwise.collect.conversations import sample as whole_sample
+from capwise.collect.traffic import PARAMETERS_COLUMN, read_traffic, seconds
+from capwise.core.completion import as_dict
 from capwise.core.errors import CapwiseError
-from capwise.core.request import Request
+from capwise.core.request import CONVERSATION_KEYS, Request
+from capwise.core.usage import CHARGES
 from capwise.core.wording import count, some
-from capwise.endpoints.chat import digest
+from capwise.endpoints.chat import client_parameters
 from capwise.readers import cells
+from capwise.readers.formats import mirror
 from capwise.readers.parts import CORE, DERIVED, TEXTS
 from capwise.readers.requests import read_requests, stored_request
-from capwise.readers.sheets import read_sheet, require_columns, where
+from capwise.readers.sheets import JSON_SUFFIXES, read_sheet, require_columns, where
+from capwise.readers.streams import lines, open_text, suffix
 
 # The first of these headers that a table has is the column.
 _SPELLINGS = {
@@ -24,87 +32,163 @@ _SPELLINGS = {
     "reference": ("reference", "answer", "target", "expected"),
     "domain": ("domain",),
 }
-_WRITTEN = {*CORE, *DERIVED, *TEXTS, "logprob", "base_url", "extra_body", "custom_id"}
+_WRITTEN = {
+    *CORE,
+    *DERIVED,
+    *TEXTS,
+    *CHARGES,
+    "service_tier",
+    "reply_media",
+    "logprob",
+    "base_url",
+    "extra_body",
+    "custom_id",
+}
 
 
 @dataclass(frozen=True)
 class Questions:
-    """`table` has question_id, question, request, domain and the user's own. `chats` is what is sent."""
+    """`table` has question_id, question, request, domain and the user's own. `chats` is what is sent.
+
+    `replies` are those that were logged with traffic, and None for a table.
+    """
 
     table: pd.DataFrame
     chats: list[dict[str, Any]]
+    conversations: list[Conversation]
+    pinned: pins.Pins
+    replies: pd.DataFrame | None
     warnings: tuple[str, ...]
     path: Path | None = None
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path] if self.path else []
+
 
 def read_questions(source: str | Path | pd.DataFrame, sample: int | None = None) -> Questions:
-    """A `sample` is drawn by a hash of the id, so that a larger one holds every smaller one."""
-    chats = None
-    warnings: list[str] = []
+    """A `sample` is of whole conversations, drawn by hash: a larger one holds every smaller one."""
     path = None if isinstance(source, pd.DataFrame) else Path(source)
-    if path and is_traffic(path):
-        sheet, chats, warnings = read_traffic(path, sample)
-    else:
-        sheet = read_sheet(source, ["request", *(name for names in _SPELLINGS.values() for name in names)])
-        sheet = sheet[sheet.notna().any(axis="columns")]
+    traffic = read_traffic(path, sample) if path else None
+    sheet, warnings = (traffic.sheet, traffic.warnings) if traffic else _read_table(source)
     is_log = {"model", "response"} <= {*sheet} or {"model", "correct"} <= {*sheet}
+    table = _columns(sheet, warnings, is_log=is_log)
+
+    if pinned := pins.read_pins(table["question_id"], sheet):
+        table[pins.COLUMN] = pins.as_column(pinned, table["question_id"])
+    again = table["question_id"].duplicated()
+    _refuse_conflicts(table, again, sheet)
+    if again.any() and not (is_log or traffic):
+        warnings.append(
+            f"{count(int(again.sum()), 'row')} repeat a question, which is asked once: see --repeats."
+        )
+    table = table[~again]
+
+    conversations = traffic.conversations if traffic else whole_sample(_conversations(table), sample)
+    names = {question: one.id for one in conversations for question in one.question_ids}
+    table = table[table["question_id"].isin(names)]
+    if any(names.values()):
+        table = table.assign(conversation_id=table["question_id"].map(names).astype("str"))
+    parameters = _parameters(sheet.loc[table.index])
+    if any(parameters):
+        spelled = [json.dumps(own) if own else None for own in parameters]
+        table = table.assign(**{PARAMETERS_COLUMN: pd.Series(spelled, table.index, dtype="str")})
+    chats = [
+        {name: value for name, value in json.loads(body).items() if name != "metadata"} | own
+        for body, own in zip(table["request"], parameters, strict=True)
+    ]
+    replies = traffic.replies if traffic else None
+    return Questions(
+        table.reset_index(drop=True), chats, conversations, pinned, replies, tuple(warnings), path
+    )
+
+
+def _read_table(source: str | Path | pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    if not isinstance(source, pd.DataFrame) and _is_mirror(Path(source)):
+        for loaded in mirror.read([Path(source)]):
+            return loaded.sheet, list(loaded.warnings)
+    sheet = read_sheet(source, ["request", *(name for names in _SPELLINGS.values() for name in names)])
+    return sheet[sheet.notna().any(axis="columns")], []
+
+
+def _is_mirror(path: Path) -> bool:
+    if suffix(path) not in JSON_SUFFIXES:
+        return False
+    with open_text(path) as stream:
+        return mirror.is_line(_json_object(next(lines(stream, path), None)))
+
+
+def _columns(sheet: pd.DataFrame, warnings: list[str], *, is_log: bool) -> pd.DataFrame:
+    """For each row of the sheet, the columns that describe its question."""
     if is_log or "response" in sheet:  # its `answer` is a model's
         sheet = sheet.drop(columns="answer", errors="ignore")
     found = {name: next((s for s in spellings if s in sheet), name) for name, spellings in _SPELLINGS.items()}
     require_columns(sheet, ["request" if "request" in sheet else found["question"]])
 
     text, requests, own_request = _asked(sheet, found["question"])
-    table = pd.DataFrame(
-        {
-            "question_id": cells.labels(sheet, found["question_id"])
-            .astype("str")
-            .fillna(requests.map(lambda request: stored_request(request).id)),
-            "question": text,
-            "request": requests,
-            "domain": cells.labels(sheet, "domain").astype("str").fillna("all"),
-        }
-    )
+    ids = cells.labels(sheet, found["question_id"]).astype("str")
+    ids = ids.fillna(requests.map(lambda request: stored_request(request).id))
+    domains = cells.labels(sheet, "domain").astype("str").fillna("all")
+    table = pd.DataFrame({"question_id": ids, "question": text, "request": requests, "domain": domains})
     if found["reference"] in sheet:
         cells.require_plain_references(sheet, found["reference"])
         table["reference"] = cells.labels(sheet, found["reference"]).astype("str")
-    others = [name for name in sheet.columns if name not in (*found.values(), "request")]
+    read_apart = (*found.values(), "request", pins.COLUMN, PARAMETERS_COLUMN)
+    others = [name for name in sheet.columns if name not in read_apart]
     if not is_log and (clashing := [name for name in others if name in _WRITTEN]):
         warnings.append(f"Left out of the questions, since collect writes such columns: {some(clashing, 8)}.")
-    own = {name: cells.inferred(sheet, name) for name in others if name not in _WRITTEN}
-    if is_log:  # a column that differs between a question's rows describes the replies
-        ids = table["question_id"]
-        own = {
-            name: v for name, v in own.items() if v.astype("str").groupby(ids).nunique(dropna=False).max() < 2
-        }
-    table = table.assign(**own)
-
+    for name in (name for name in others if name not in _WRITTEN):
+        values = cells.inferred(sheet, name)
+        # In a log, a column that differs between a question's rows describes the replies.
+        if not is_log or name in ("time", *CONVERSATION_KEYS) or _same_within(values, ids):
+            table[name] = values
     if own_request:
         warnings.append(
             "The 'request' column holds no chats, so it is not sent: it is kept as 'own_request'."
         )
         table["own_request"] = cells.inferred(sheet, "request")
+    return table
 
-    again = table["question_id"].duplicated()
+
+def _same_within(values: pd.Series, groups: pd.Series) -> bool:
+    return bool(values.astype("str").groupby(groups).nunique(dropna=False).max() < 2)
+
+
+def _refuse_conflicts(table: pd.DataFrame, again: pd.Series, sheet: pd.DataFrame) -> None:
     conflicts = again & ~table.filter([*_SPELLINGS, "request"]).duplicated()
     if conflicts.any():
         raise CapwiseError(
             f"{where(sheet, conflicts.idxmax())} repeats an earlier question or its id, with another text, "
             "domain or reference: give each its own question_id."
         )
-    if again.any() and not is_log:
-        warnings.append(
-            f"{count(int(again.sum()), 'row')} repeat a question, which is asked once: see --repeats."
+
+
+def _conversations(table: pd.DataFrame) -> list[Conversation]:
+    names = pd.Series(None, table.index, dtype="str")
+    for key in CONVERSATION_KEYS:
+        names = names.fillna(cells.labels(table, key).astype("str"))
+    times = table["time"] if "time" in table else [None] * len(table)
+    return group(
+        Asked(question_id, stored_request(body), name if isinstance(name, str) else None, seconds(time))
+        for question_id, body, name, time in zip(
+            table["question_id"], table["request"], names, times, strict=True
         )
-    table = table[~again]
-    if sample is not None:
-        table = table[table["question_id"].map(digest).rank(method="first") <= sample]
-    asked = [
-        chats[row]
-        if chats
-        else {name: value for name, value in json.loads(body).items() if name != "metadata"}
-        for row, body in zip(table.index, table["request"], strict=True)
+    )
+
+
+def _parameters(sheet: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row's settings from its client, which are in its chat body or in a column of their own."""
+    bodies, listed = (cells.texts(sheet, name) for name in ("request", PARAMETERS_COLUMN))
+    return [
+        client_parameters(_json_object(body) | _json_object(own))
+        for body, own in zip(bodies, listed, strict=True)
     ]
-    return Questions(table.reset_index(drop=True), asked, tuple(warnings), path)
+
+
+def _json_object(text: object) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        return as_dict(json.loads(text)) if isinstance(text, str) else {}
+    return {}
 
 
 def _asked(sheet: pd.DataFrame, column: str) -> tuple[pd.Series, pd.Series, bool]:

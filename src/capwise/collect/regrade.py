@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from capwise.collect.calls import Caller, Progress, Stop
+from capwise.collect.calls import Caller, Progress, Stop, no_price
+from capwise.collect.dry_run import DryRun, Estimate
 from capwise.collect.grading import CONSENSUS, Grading
-from capwise.collect.journal import journal_path, writing
+from capwise.collect.journal import Journal, journal_path, writing
+from capwise.collect.judge import next_try
 from capwise.collect.tally import tally
 from capwise.core.errors import CapwiseError
+from capwise.core.files import restrict
 from capwise.core.wording import count
 from capwise.endpoints.config import Config, known_prices
 from capwise.outcomes.kinds import PASS_SCORE
@@ -44,26 +47,22 @@ def regrade(
     graders: Sequence[str] = (),
     config: Config | None = None,
     *,
+    inputs: Sequence[Path] = (),
     prices: Path | None = None,
     concurrency: int = 4,
     max_spend_usd: float | None = None,
     progress: Progress | None = None,
 ) -> Graded:
-    """Write `log` to `out` with new labels. A reply that is not graded keeps the label it has."""
+    """Write `log` to `out` with new labels. A reply that is not graded keeps the label it has.
+
+    What is written is no more open than `inputs`, the log's files.
+    """
     require_parquet_name(out)
     table = log.frame()
-    replies = ["response", "tool_calls", *(["answer"] if any(g.endswith(CONSENSUS) for g in graders) else [])]
-    if table.filter(replies).isna().all(axis=None):
-        raise CapwiseError("The log has no 'response' text, so there is nothing to grade.")
-    config = config or Config()
-    grading = Grading(graders, config, table, default_auto=not graders and not config.graders)
-    if not grading.specs:
-        raise CapwiseError(
-            "The log has no 'reference' column: give a --grader that needs none: consensus or judge."
-        )
+    grading = _grading(table, graders, config)
     known = known_prices(grading.models, prices)
     truncated, failed = table["truncated"].to_numpy(), table["failed"].to_numpy()
-    with writing(journal_path(out)) if grading.models else nullcontext() as journal:
+    with writing(journal_path(out), inputs) if grading.models else nullcontext() as journal:
         caller = None
         if journal:
             caller = Caller(
@@ -83,6 +82,7 @@ def regrade(
     # Verdicts are in the journal; half of them must not replace a table's whole labels.
     if stop is None:
         write_table(graded, out)
+        restrict(out, inputs)
     result = read_log(graded, grade=False)
     both = attempted & before.notna() & after.notna()
     return Graded(
@@ -95,8 +95,36 @@ def regrade(
         now_wrong=int((both & (before >= PASS_SCORE) & (after < PASS_SCORE)).sum()),
         arms=tally(result),
         calls_made=caller.calls_made if caller else 0,
-        spend_usd=(caller.spent_usd if known else None) if caller else 0.0,
+        spend_usd=(None if caller.unpriced else caller.spent_usd) if caller else 0.0,
         stop=stop,
         reason=reason,
-        warnings=(*warnings, *result.warnings),
+        warnings=(*warnings, *(caller.unpriced.values() if caller else ()), *result.warnings),
     )
+
+
+def dry_run(
+    log: Log, out: Path | None, graders: Sequence[str], config: Config | None, prices: Path | None = None
+) -> DryRun:
+    """Count and price the judge's calls that the journal beside `out` lacks. Needs no key, writes nothing."""
+    table = log.frame()
+    grading = _grading(table, graders, config)
+    known = known_prices(grading.models, prices)
+    journal = Journal(journal_path(out)) if out else None
+    estimate = Estimate(known, journal)
+    for call in grading.judge_calls(table, table["truncated"].to_numpy(), table["failed"].to_numpy()):
+        call = next_try(call, journal) if journal else call
+        estimate.add(call, saved=bool(journal and journal.has_finished(call.key)))
+    return estimate.total([], [], [no_price(name) for name in grading.models if name not in known])
+
+
+def _grading(table: pd.DataFrame, graders: Sequence[str], config: Config | None) -> Grading:
+    replies = ["response", "tool_calls", *(["answer"] if any(g.endswith(CONSENSUS) for g in graders) else [])]
+    if table.filter(replies).isna().all(axis=None):
+        raise CapwiseError("The log has no 'response' text, so there is nothing to grade.")
+    config = config or Config()
+    grading = Grading(graders, config, table, default_auto=not graders and not config.graders)
+    if not grading.specs:
+        raise CapwiseError(
+            "The log has no 'reference' column: give a --grader that needs none: consensus or judge."
+        )
+    return grading

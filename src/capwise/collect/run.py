@@ -5,11 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from capwise.collect import judge
-from capwise.collect.calls import Call, Caller, Progress, Stop
+from capwise.collect.calls import Call, Caller, Progress, Stop, no_price, why_unpriced
+from capwise.collect.dry_run import DryRun, Estimate, logged_replies
 from capwise.collect.earlier import read_earlier
 from capwise.collect.grading import Grading
 from capwise.collect.job import Job, as_if_cold, reply_columns, settings_row
@@ -25,7 +25,7 @@ from capwise.collect.verify import (
 )
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
-from capwise.core.files import WriteError
+from capwise.core.files import WriteError, restrict
 from capwise.core.finish import CapEffect
 from capwise.core.wording import count, some
 from capwise.endpoints.config import Config, known_prices
@@ -60,19 +60,6 @@ class Collected:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class DryRun:
-    """`models` has the columns model, calls, saved, worst_cost_usd and price_source."""
-
-    calls: int
-    saved: int
-    worst_cost_usd: float | None
-    called_caps: list[int]
-    derived_caps: list[int]
-    models: pd.DataFrame
-    warnings: tuple[str, ...]
-
-
 class Collection:
     """A job with its graders and prices, checked before anything is paid for."""
 
@@ -92,38 +79,27 @@ class Collection:
         self._grading = Grading(graders, config, job.questions.table, default_auto=True)
         self._models = {**job.models, **self._grading.models}
         self._prices = known_prices(self._models, prices)
-        self._warnings = list(job.questions.warnings)
-        if unpriced := [name for name in self._models if name not in self._prices]:
-            self._warnings.append(
-                f"No price for {some(unpriced)}, so no cost: set it in --config or --prices."
-            )
 
-    def dry_run(self, journal_file: Path | None) -> DryRun:
-        """Count the calls that the journal lacks, each running to its cap. Needs no key, writes nothing."""
-        calls = self._job.calls()
-        calls += _extra_calls(choose_checks(calls, self._job.derived_caps, self._verify))
-        journal = Journal(journal_file) if journal_file else None
-        rows = []
-        for call in {call.key: call for call in calls}.values():
+    def dry_run(self, out: Path | None, journal_file: Path | None = None) -> DryRun:
+        """Count and price the calls that the journal lacks. Needs no key, and writes nothing."""
+        job, questions = self._job, self._job.questions
+        calls = job.calls()
+        calls += _extra_calls(choose_checks(calls, job.derived_caps, self._verify))
+        path = journal_file or (out and journal_path(out))
+        journal = Journal(path) if path else None
+        own_replies = logged_replies(questions.path) if questions.replies is None else questions.replies
+        estimate = Estimate(self._prices, journal, [own_replies, logged_replies(out)])
+        for call in calls:
             saved = journal.reply(call.key) if journal and journal.has_finished(call.key) else None
-            rows.append(self._planned(call, saved is not None))
-            if judging := self._grading.judge_call_at_most(call, saved):
-                judging = judge.next_try(judging, journal) if journal else judging
-                rows.append(
-                    self._planned(judging, bool(saved and journal and journal.has_finished(judging.key)))
-                )
-        models = pd.DataFrame(rows).groupby("model", sort=False).sum(skipna=False).reset_index()
-        models["price_source"] = [getattr(self._prices.get(name), "source", None) for name in models["model"]]
-        worst = float(models["worst_cost_usd"].sum(skipna=False))
-        return DryRun(
-            calls=int(models["calls"].sum()),
-            saved=int(models["saved"].sum()),
-            worst_cost_usd=None if np.isnan(worst) else worst,
-            called_caps=self._job.called_caps,
-            derived_caps=self._job.derived_caps,
-            models=models,
-            warnings=tuple(self._warnings),
-        )
+            estimate.add(call, saved=saved is not None)
+            judging = self._grading.judge_call_at_most(call, saved)
+            if judging and journal and saved:
+                judging = judge.next_try(judging, journal)
+                estimate.add(judging, saved=journal.has_finished(judging.key))
+            elif judging:
+                estimate.add(judging, saved=False, judging=call)
+        unpriced = [no_price(name) for name in self._models if name not in self._prices]
+        return estimate.total(job.called_caps, job.derived_caps, [*job.warnings, *unpriced])
 
     def run(
         self,
@@ -138,10 +114,11 @@ class Collection:
         """Make the calls that the journal lacks, and write every outcome there is, however the run ends."""
         require_parquet_name(out)
         path = journal_file or journal_path(out)
+        inputs = [*self._job.questions.files, out, path]
         # Under a limit, the money should end on questions that every model has answered.
         calls = self._job.calls(_BLOCK if max_spend_usd is None else 1)
         checks = choose_checks(calls, self._job.derived_caps, self._verify)
-        with nullcontext(Journal(path)) if saved_only else writing(path) as journal:
+        with nullcontext(Journal(path)) if saved_only else writing(path, inputs) as journal:
             earlier = read_earlier(out, self._job, journal)
             caller = Caller(
                 journal,
@@ -152,7 +129,7 @@ class Collection:
             )
             reused = sum(journal.has_finished(call.key) for call in calls)
             warnings = [
-                *self._warnings,
+                *self._job.warnings,
                 *_journal_warnings(journal, calls + _extra_calls(checks), earlier.kept),
             ]
             caller.prepare(self._models if reused < len(calls) else {})
@@ -161,7 +138,9 @@ class Collection:
             answered = [(call, reply) for call in calls if (reply := journal.reply(call.key))]
             arms, verification, score_name = pd.DataFrame(), None, "accuracy"
             if answered:
-                table = self._job.with_questions([self._row(*pair) for pair in as_if_cold(answered, journal)])
+                cold = list(as_if_cold(answered, journal))
+                rows = [self._row(call, reply) | {"time": journal.time(call.key)} for call, reply in cold]
+                table = self._job.with_questions(rows)
                 table, said = self._graded(table, caller, progress)
                 verification = self._verification(checks, caller)
                 table = earlier.joined(table)
@@ -172,6 +151,7 @@ class Collection:
                     warnings += cap_notes(asked, self._prices)
                 score_name = log.score_name
                 warnings += [*said, *earlier.warnings(table[len(earlier.kept) :], out), *log.warnings]
+                warnings += (self._unpriced(cold) | caller.unpriced).values()
                 warnings += [*_reply_warnings(answered), *spot_check_warnings(checks, journal, verification)]
         stop, reason = caller.stop, caller.reason
         usable = any(not reply.failed for _, reply in answered)
@@ -185,6 +165,7 @@ class Collection:
         if written:
             try:
                 write_table(table, out)
+                restrict(out, inputs)
             except WriteError as error:
                 raise CapwiseError(f"{error} Saved replies are still in {path}.") from error
         return Collected(
@@ -196,7 +177,7 @@ class Collection:
             missing=len(calls) - len(answered),
             reused=reused,
             calls_made=caller.calls_made,
-            spend_usd=caller.spent_usd if len(self._prices) == len(self._models) else None,
+            spend_usd=None if caller.unpriced else caller.spent_usd,
             price_sources=tuple(sorted({price.source for price in self._prices.values()})),
             arms=arms,
             verification=verification,
@@ -205,10 +186,13 @@ class Collection:
             warnings=tuple(warnings if usable else ()),
         )
 
-    def _planned(self, call: Call, saved: bool) -> dict[str, object]:
-        price = self._prices.get(call.name)
-        worst = 0.0 if saved else call.worst_cost_usd(price) if price else np.nan
-        return {"model": call.name, "calls": int(not saved), "saved": int(saved), "worst_cost_usd": worst}
+    def _unpriced(self, answered: Sequence[tuple[Call, Completion]]) -> dict[str, str]:
+        priced = ((call.name, reply, self._prices.get(call.name)) for call, reply in answered)
+        return {
+            name: why_unpriced(name, reply, price)
+            for name, reply, price in priced
+            if reply.bill(price) is None
+        }
 
     def _row(self, call: Call, reply: Completion) -> dict[str, object]:
         row = settings_row(call) | reply_columns(reply, self._prices.get(call.name))
@@ -238,9 +222,8 @@ class Collection:
         refused = len(refused_calls(checks, journal))
         if not pairs:
             return Verification(0, 0, 0, 0, 0, 1.0, refused) if refused else None
-        table = pd.DataFrame([self._row(*pair) for pair in pairs]).merge(
-            self._job.questions.table, how="left"
-        )
+        rows = pd.DataFrame([self._row(*pair) for pair in pairs])
+        table = rows.merge(self._job.questions.table, on="question_id", how="left")
         graded, _ = self._graded(table, caller)
         caps, effects = [real.cap for _, real, _ in trios], [self._effect(real) for _, real, _ in trios]
         return replace(compare(caps, effects, [reply for _, reply in pairs], graded), refused=refused)

@@ -1,103 +1,201 @@
-"""Questions from a gateway's traffic: chat requests, or LiteLLM's logging payloads."""
+"""Questions from traffic: chat requests, LiteLLM's logging payloads, or OpenTelemetry and Langfuse traces."""
 
-import heapq
+import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from capwise.collect import pins
+from capwise.collect.conversations import Asked, Conversation, group, sample
+from capwise.core.completion import as_dict, read_completion
 from capwise.core.errors import CapwiseError
 from capwise.core.request import CONVERSATION_KEYS, Request, question_id, require_messages
+from capwise.core.tokens import estimate_tokens
+from capwise.core.usage import Usage, read_usage
 from capwise.core.wording import count
-from capwise.endpoints.chat import digest
+from capwise.endpoints.chat import client_parameters, digest
 from capwise.readers.formats.chat import as_chat
 from capwise.readers.parquet import as_text
 from capwise.readers.sheets import JSON_SUFFIXES, records_sheet
 from capwise.readers.streams import json_lines, open_text, read_json, suffix
 
-# What shapes a reply is sent again. The original's model, cap and user are not, nor is its metadata.
-_PARAMETERS = (
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "response_format",
-    "stop",
-    "temperature",
-    "top_p",
-)
+REPLY_COLUMNS = ["question_id", "model", "input_tokens", "cached_input_tokens", "output_tokens"]
+PARAMETERS_COLUMN = "request_parameters"
+
+_CONTENT = ("messages", "tools", "tool_choice", "response_format")
+# A question's id is a hash of these. Journals store the ids, so the list must not change.
+_IDENTIFYING = (*_CONTENT, "parallel_tool_calls", "stop", "temperature", "top_p")
 _ENVELOPES = ("standard_logging_object", "body", "request", "proxy_server_request")
-_LABELS = ("domain", "reference", *CONVERSATION_KEYS)
+_LABELS = ("domain", "reference", pins.COLUMN, *CONVERSATION_KEYS)
+_TIMES = ("time", "timestamp", "startTime", "start_time", "created_at")
+_LATEST_S = 1e11  # a larger number is in milliseconds
 _REDACTED = "redacted-by-litellm"
 _PEEK_RECORDS = 100
 
 
-def is_traffic(path: Path) -> bool:
-    if suffix(path) not in JSON_SUFFIXES:
-        return False
-    return any(_request(record) is not None for _, record in islice(_records(path), _PEEK_RECORDS))
+@dataclass(frozen=True)
+class Traffic:
+    """`sheet` has a row for each question, and `replies` the REPLY_COLUMNS of each reply that was logged."""
+
+    sheet: pd.DataFrame
+    conversations: list[Conversation]
+    replies: pd.DataFrame
+    warnings: list[str]
 
 
-def read_traffic(path: Path, sample: int | None) -> tuple[pd.DataFrame, dict[int, dict[str, Any]], list[str]]:
-    """A sheet of questions, the chat request for each of its rows, and warnings."""
-    skipped: Counter[str] = Counter()
-    found = _questions(path, skipped)
-    # Only the sample is held in memory, since a day's traffic may not fit.
-    kept = (
-        list(found)
-        if sample is None
-        else heapq.nsmallest(sample, found, lambda q: digest(q[1]["question_id"]))
-    )
-    kept.sort(key=lambda question: question[0])
-    warnings = [
-        f"Left out {count(number, 'request')} of {path.name}: {why}." for why, number in skipped.items()
-    ]
-    if not kept:
+@dataclass(frozen=True)
+class _Logged:
+    """One record. `settings` is its request's body, perhaps among the logger's own fields."""
+
+    line: int
+    settings: Mapping[str, Any]
+    labels: Mapping[str, Any]
+    time_s: float | None
+    model: object
+    usage: Usage
+
+
+def read_traffic(path: Path, size: int | None) -> Traffic | None:
+    """None for a file that is not traffic. It is read twice, so that only a sample of that `size` is held."""
+    if not _has_requests(path):
+        return None
+    skipped = Counter[str]()
+    first_pass = _questions(_payloads(path, skipped), skipped)
+    distinct = _distinct((asked for asked, _ in first_pass), skipped)
+    if (first := next(distinct, None)) is None:
         raise CapwiseError(f"{path} has no request that can be sent again: {'; '.join(skipped)}.")
-    sheet = records_sheet(((line, row) for line, row, _ in kept), str(path), "line")
-    return sheet, {line: chat for line, _, chat in kept}, warnings
+    conversations = sample(group(chain([first], distinct)), size)
+    wanted = {name for conversation in conversations for name in conversation.question_ids}
+    records = _payloads(path, Counter())
+    rows, replies = _rows(pair for pair in _questions(records, Counter()) if pair[0].question_id in wanted)
+    return Traffic(
+        records_sheet(rows, str(path), "line"),
+        conversations,
+        pd.DataFrame(replies, columns=REPLY_COLUMNS),
+        [f"Left out {count(number, 'request')} of {path.name}: {why}." for why, number in skipped.items()],
+    )
 
 
-def _questions(path: Path, skipped: Counter[str]) -> Iterator[tuple[int, dict[str, Any], dict[str, Any]]]:
-    seen = set()
+def seconds(time: object) -> float | None:
+    """Since 1970, from that number or from a date in ISO 8601."""
+    with suppress(ValueError, OverflowError):
+        number = float(str(time))
+        number = number / 1000 if number > _LATEST_S else number
+        return number if 0 <= number < _LATEST_S else None
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(str(time))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+def _questions(records: Iterable[_Logged], skipped: Counter[str]) -> Iterator[tuple[Asked, _Logged]]:
+    """A request that comes again has the same id."""
     first: dict[str, str] = {}
-    for line, record in _records(path):
-        request = _request(record)
-        if not isinstance(record, dict) or request is None or "embedding" in str(request.get("call_type")):
-            skipped["not a chat request"] += 1
-            continue
-        logged = request.get("model_parameters")
-        settings = {**(logged if isinstance(logged, dict) else {}), **request}
-        settings |= {name: value for name, value in (as_chat(settings) or {}).items() if value}
+    for logged in records:
+        settings = logged.settings
         try:
             asked = Request.of(require_messages(settings))
         except CapwiseError:
-            skipped["the messages are malformed"] += 1
+            skipped["the messages are missing or malformed"] += 1
             continue
         text = asked.question.strip()
         if not (text or asked.attachments) or text == _REDACTED:
             skipped["LiteLLM redacted the messages" if text else "no user message has text"] += 1
             continue
-        chat = {name: settings[name] for name in ("messages", *_PARAMETERS) if settings.get(name) is not None}
+        chat = {name: settings[name] for name in _IDENTIFYING if settings.get(name) is not None}
+        whole = Request(chat).with_metadata(_metadata(settings))
         # "ok, continue" is another question in each conversation.
         alone = chat == {"messages": [{"role": "user", "content": text}]}
-        whole = Request(chat).with_metadata(_metadata(request))
         identifier = question_id(text) if alone else digest(chat)[:16]
-        if record.get("question_id") is not None:
-            identifier = as_text(record["question_id"])
-        elif (identifier, whole.id) in seen:
-            skipped["the same request came earlier"] += 1
-            continue
-        seen.add((identifier, whole.id))
-        if record.get("question_id") is None and first.setdefault(identifier, whole.id) != whole.id:
+        if logged.labels.get("question_id") is not None:
+            identifier = as_text(logged.labels["question_id"])
+        elif first.setdefault(identifier, whole.id) != whole.id:
             identifier = digest([chat, whole.metadata])[:16]  # journals know the first by its chat alone
-        labels = {name: record[name] for name in _LABELS if name in record}
-        yield line, {"question_id": identifier, "request": whole.to_json(), **labels}, chat
+        names = (logged.labels.get(key) for key in CONVERSATION_KEYS)
+        conversation = next((as_text(name) for name in names if name not in (None, "")), None)
+        yield Asked(identifier, whole, conversation, logged.time_s), logged
 
 
-def _metadata(request: dict[str, Any]) -> Mapping[str, Any]:
+def _distinct(questions: Iterable[Asked], skipped: Counter[str]) -> Iterator[Asked]:
+    seen = set()
+    for asked in questions:
+        if asked.question_id in seen:
+            skipped["the same request came earlier"] += 1
+        else:
+            seen.add(asked.question_id)
+            yield asked
+
+
+def _rows(
+    questions: Iterable[tuple[Asked, _Logged]],
+) -> tuple[list[tuple[int, dict[str, Any]]], list[tuple[object, ...]]]:
+    """Numbered rows of questions, and rows of replies. A request that comes again may bring a pin."""
+    first: dict[str, dict[str, Any]] = {}
+    rows, replies = [], []
+    for asked, logged in questions:
+        if asked.question_id not in first or logged.labels.get("question_id") is not None:
+            rows.append((logged.line, row := _row(asked, logged)))
+            first.setdefault(asked.question_id, row)
+        elif pins.COLUMN in logged.labels:
+            rows.append((logged.line, first[asked.question_id] | {pins.COLUMN: logged.labels[pins.COLUMN]}))
+        if logged.usage.output_tokens:
+            tokens = (getattr(logged.usage, name) for name in REPLY_COLUMNS[2:])
+            replies.append((asked.question_id, str(logged.model), *tokens))
+    return rows, replies
+
+
+def _row(asked: Asked, logged: _Logged) -> dict[str, Any]:
+    row = {**logged.labels, "question_id": asked.question_id, "request": asked.request.to_json()}
+    if parameters := client_parameters(logged.settings):
+        row[PARAMETERS_COLUMN] = json.dumps(parameters)
+    if logged.time_s is not None:
+        row["time"] = datetime.fromtimestamp(logged.time_s, UTC).isoformat()
+    return row
+
+
+def _has_requests(path: Path) -> bool:
+    peeked = islice(_records(path), _PEEK_RECORDS) if suffix(path) in JSON_SUFFIXES else ()
+    return any(_request(record) is not None for _, record in peeked)
+
+
+def _payloads(path: Path, skipped: Counter[str]) -> Iterator[_Logged]:
+    for line, record in _records(path):
+        request = _request(record)
+        if not isinstance(record, dict) or request is None or "embedding" in str(request.get("call_type")):
+            skipped["not a chat request"] += 1
+            continue
+        parameters = as_dict(request.get("model_parameters"))
+        settings = {**as_dict(parameters.get("extra_body")), **parameters, **request}
+        settings |= {name: value for name, value in (as_chat(settings) or {}).items() if value}
+        fields = request | record
+        labels = {name: record[name] for name in ("question_id", *_LABELS) if name in record}
+        if pins.COLUMN in request:
+            labels.setdefault(pins.COLUMN, request[pins.COLUMN])
+        time_s = next(filter(None, (seconds(fields.get(name)) for name in _TIMES)), None)
+        yield _Logged(line, settings, labels, time_s, fields.get("model"), _usage(fields))
+
+
+def _usage(fields: Mapping[str, Any]) -> Usage:
+    """Of the reply that was logged with a request. Without a count, its text is estimated."""
+    response = as_dict(fields.get("response"))
+    response = as_dict(response.get("body")) or response
+    counts = {name: value for name, value in fields.items() if name.endswith("_tokens")}
+    for holder in (response, fields, {"usage": counts}):
+        if (usage := read_usage(holder)).output_tokens:
+            return usage
+    if isinstance(text := fields.get("response"), str):
+        return Usage(output_tokens=estimate_tokens(text))
+    return Usage(output_tokens=read_completion(response, {"messages": []}, 0.0).output_tokens)
+
+
+def _metadata(request: Mapping[str, Any]) -> Mapping[str, Any]:
     """The client's own. LiteLLM keeps that inside what it adds about keys and teams."""
     metadata = Request(request).metadata
     if "requester_metadata" in metadata or any(key.startswith("user_api_key") for key in metadata):

@@ -37,9 +37,9 @@ class Completion:
     """One call's result. A failed call has a `fault` and an `error`; `body` is the server's own JSON.
 
     `logprob` is the mean log-probability of the answer's tokens, thinking aside. `refused` is a refusal
-    that the server marks as one, or a content filter. `media` is "image" or "audio": a reply, even with
-    no text. `code` and `param` are those of the server's error. `charges` has the rest of its `usage`, such as
-    audio tokens, the service tier and the server's own figure for the cost.
+    that the server marks as one, or a content filter. `media` is "image" or "audio": a reply, even
+    with no text. `code` and `param` are those of the server's error. `charges` has the rest of its `usage`,
+    such as audio tokens, the service tier and the server's own figure for the cost.
     """
 
     text: str = ""

@@ -13,6 +13,23 @@ from capwise.endpoints.config import ModelConfig
 _TEMPLATE_TOKENS = 80
 _MESSAGE_TOKENS = 8
 _ATTACHMENT_TOKENS = 5_000
+# A client's settings that shape a reply or its bill. Logs mix them with fields that no server would take.
+_PARAMETERS = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "parallel_tool_calls"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty", "verbosity", "modalities"),
+    *("reasoning_effort", "enable_thinking", "service_tier", "prompt_cache_key", "prompt_cache_retention"),
+)
+# Under these names, a log may also hold the reply's text.
+_OBJECT_PARAMETERS = (
+    *("reasoning", "thinking", "chat_template_kwargs", "output_config"),
+    *("audio", "prediction", "cache_control", "web_search_options"),
+)
+
+
+def client_parameters(body: Mapping[str, Any]) -> dict[str, Any]:
+    """What to send again beside a logged request's content. Its model, cap, user and metadata are not."""
+    objects = {name: body[name] for name in _OBJECT_PARAMETERS if isinstance(body.get(name), dict)}
+    return {name: body[name] for name in _PARAMETERS if body.get(name) is not None} | objects
 
 
 def build_request(model: ModelConfig, chat: Mapping[str, Any], cap: int | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -168,6 +169,21 @@ class Config(_Settings):
     models: dict[str, ModelConfig] = {}
     judge: JudgeConfig | None = None
     graders: dict[str, str] = {}
+    _unselected: dict[str, ModelConfig] = PrivateAttr({})
+
+    def selecting(self, names: Sequence[str]) -> "Config":
+        selected = self.model_copy(update={"models": {name: self.models[name] for name in names}})
+        selected._unselected = self.models
+        return selected
+
+    @property
+    def judge_names(self) -> set[str]:
+        """What a pin may call the judge: a model with its id and endpoint, or else its id alone."""
+        if self.judge is None:
+            return set()
+        models, place = self._unselected | self.models, (self.judge.model, self.judge.base_url)
+        same = {name for name, model in models.items() if (model.model, model.base_url) == place}
+        return same | ({self.judge.model} - models.keys())
 
     @model_validator(mode="before")
     @classmethod
@@ -246,13 +262,12 @@ def load_config(
         if name not in config.models:
             raise CapwiseError(f"{path} has no model {name!r}; it has: {', '.join(config.models) or 'none'}.")
     update: dict[str, object] = {
-        "models": {name: config.models[name] for name in models or config.models},
         "graders": {domain: _beside(path, grader) for domain, grader in config.graders.items()},
     }
     if judge:
         # A prompt that tells a candidate how to answer would mislead a judge.
         update["judge"] = JudgeConfig(**config.models[judge].model_dump(exclude={"system", "prompt"}))
-    return config.model_copy(update=update)
+    return config.model_copy(update=update).selecting(models or list(config.models))
 
 
 def _beside(path: Path, grader: str) -> str:

@@ -4,8 +4,9 @@ import pandas as pd
 from rich.console import Group, RenderableType
 
 from capwise.collect.batch import BatchFiles
+from capwise.collect.dry_run import DryRun
 from capwise.collect.regrade import Graded
-from capwise.collect.run import Collected, DryRun
+from capwise.collect.run import Collected
 from capwise.collect.tally import COUNTS
 from capwise.collect.verify import Verification
 from capwise.core.wording import count, some
@@ -32,23 +33,36 @@ def render_collected(result: Collected) -> RenderableType:
 
 
 def render_dry_run(result: DryRun) -> RenderableType:
+    if result.models.empty:
+        return text("No call to make.")
     rows = [
         (
             row["model"],
             row["price_source"] or "none",
+            row["basis"],
             f"{row['saved']:,}",
             f"{row['calls']:,}",
+            usd(row["expected_cost_usd"]),
             usd(row["worst_cost_usd"]),
         )
         for row in result.models.fillna({"price_source": ""}).to_dict("records")
     ]
-    derived = f"; derived: {some(result.derived_caps, 12)}" if result.derived_caps else ""
-    cost = "an unknown cost" if result.worst_cost_usd is None else f"at most {usd(result.worst_cost_usd)}"
-    return Group(
-        table(["model", "prices", "saved", "calls", "worst case"], rows, labels=2),
-        text(f"\nCaps called: {some(result.called_caps, 12)}{derived}."),
-        text(f"{count(result.calls, 'call')} to make, for {cost}, retries aside."),
-    )
+    titles = ["model", "prices", "reply length from", "saved", "calls", "expected", "at most"]
+    lines = [f"{count(result.calls, 'call')} to make, {_planned_cost(result)}"]
+    if result.called_caps:
+        derived = f"; derived: {some(result.derived_caps, 12)}" if result.derived_caps else ""
+        lines.insert(0, f"Caps called: {some(result.called_caps, 12)}{derived}.")
+    return Group(table(titles, rows, labels=3), text(""), *map(text, lines))
+
+
+def _planned_cost(result: DryRun) -> str:
+    if result.worst_cost_usd is None:
+        return "at an unknown cost."
+    ceiling = f"At most {usd(result.worst_cost_usd)}, if every reply fills its cap, retries aside."
+    if result.expected_cost_usd is None:
+        remedy = "For the expected cost, first collect a small --sample into the same --out."
+        return f"with no earlier reply to go by. {ceiling} {remedy}"
+    return f"expected to cost {usd(result.expected_cost_usd)}. {ceiling}"
 
 
 def render_batch(result: BatchFiles) -> RenderableType:
