@@ -37,11 +37,18 @@ def test_unchanged_traffic_seldom_raises_an_alarm_even_with_rare_dear_requests(r
 
     def alarm():
         fitted, served = (random.random(n) < 0.04 for n in (1000, requests))
-        cost = drift.mean(1 + 50.0 * fitted)
+        cost = drift.mean(1 + 50.0 * fitted, np.arange(1000))
         pairs = [
-            (drift.mean(1 + 50.0 * served, cost), cost),
+            (drift.mean(1 + 50.0 * served, np.arange(requests), cost), cost),
             (drift.share(served.mean(), requests), drift.share(fitted.mean(), 1000)),
         ]
         return any(drift.verdict(*pair, tolerance=0, good=0, figures=2) == "drift" for pair in pairs)
 
     assert np.mean([alarm() for _ in range(1000)]) <= 0.05
+
+
+def test_calls_that_repeat_their_conversation_add_no_certainty():
+    values = (np.random.default_rng(0).random(200) < 0.3).astype(float)
+    once = drift.rate(values, np.arange(200))
+    repeated = drift.rate(np.repeat(values, 20), np.repeat(np.arange(200), 20))
+    assert (repeated.low, repeated.high, repeated.n) == pytest.approx((once.low, once.high, 200), abs=0.001)

@@ -1,23 +1,23 @@
 """Whether an observed figure has left its forecast, allowing for the noise in both."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
-from capwise.core.arrays import Floats
+from capwise.core.arrays import Floats, Ints
 
 Verdict = Literal["ok", "drift", "better", "too few", "no forecast"]
 
-MIN_REQUESTS = 30
+MIN_CONVERSATIONS = 30
 _Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval, from `n` questions or requests."""
+    """A figure and its 95% interval, from `n` questions or conversations."""
 
     value: float
     low: float
@@ -28,24 +28,43 @@ class Estimate:
 UNKNOWN = Estimate(math.nan, math.nan, math.nan, 0)
 
 
-def share(value: float, n: int) -> Estimate:
+def share(value: float, n: float) -> Estimate:
     """With Wilson's interval, which keeps a width at 0% and 100%."""
     if not n or math.isnan(value):
         return UNKNOWN
     spread = _Z * math.sqrt(max(value * (1 - value), 0) / n + (_Z / n / 2) ** 2)
     centre, scale = value + _Z**2 / n / 2, 1 + _Z**2 / n
     low, high = (centre - spread) / scale, (centre + spread) / scale
-    return Estimate(value, max(0.0, min(low, value)), min(1.0, max(high, value)), n)
+    return Estimate(value, max(0.0, min(low, value)), min(1.0, max(high, value)), round(n))
 
 
-def mean(values: Floats, forecast: Estimate = UNKNOWN) -> Estimate:
+def mean(values: Floats, conversations: Ints, forecast: Estimate = UNKNOWN) -> Estimate:
     """Never narrower than the forecast's spread implies: a short log may not have met a dear request yet."""
     if not len(values):
         return UNKNOWN
     own = _Z * float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
     implied = (forecast.high - forecast.low) / 2 * math.sqrt(forecast.n)
-    value, margin = float(np.mean(values)), float(np.fmax(own, implied)) / math.sqrt(len(values))
-    return Estimate(value, float(np.maximum(value - margin, 0)), value + margin, len(values))
+    value = float(np.mean(values))
+    margin = float(np.fmax(own, implied)) / math.sqrt(_effective_count(values, conversations))
+    return Estimate(value, float(np.maximum(value - margin, 0)), value + margin, int(conversations.max()) + 1)
+
+
+def rate(values: Floats, conversations: Ints) -> Estimate:
+    """The mean of values from 0 to 1."""
+    if not len(values):
+        return UNKNOWN
+    estimate = share(float(values.mean()), _effective_count(values, conversations))
+    return replace(estimate, n=int(conversations.max()) + 1)
+
+
+def _effective_count(values: Floats, conversations: Ints) -> float:
+    """How many independent values would say as much. `conversations` numbers each value's, from 0."""
+    sizes = np.bincount(conversations)
+    if len(sizes) == 1 or np.ptp(values) == 0:  # nothing shows that a conversation's values ever differ
+        return len(values) ** 2 / float(np.sum(sizes**2))
+    totals = np.bincount(conversations, values - values.mean())
+    design_effect = len(sizes) * np.var(totals, ddof=1) / (len(values) * np.var(values, ddof=1))
+    return len(values) / max(float(design_effect), 1.0)
 
 
 def verdict(observed: Estimate, forecast: Estimate, *, tolerance: float, good: int, figures: int) -> Verdict:
@@ -56,7 +75,7 @@ def verdict(observed: Estimate, forecast: Estimate, *, tolerance: float, good: i
     """
     if math.isnan(forecast.value):
         return "no forecast"
-    if observed.n < MIN_REQUESTS:
+    if observed.n < MIN_CONVERSATIONS:
         return "too few"
     difference = observed.value - forecast.value
     above, below = (observed, forecast) if difference > 0 else (forecast, observed)

@@ -1,28 +1,24 @@
-"""A gateway's decision log, set against what its policy forecast."""
+"""A gateway's decision log, set against its baseline and against what its policy forecast."""
 
 import math
-import re
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
-from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
-from capwise.core.wording import some
-from capwise.plans.flow import FINISHED
 from capwise.plans.plan import Plan
-from capwise.policy.forecast import Forecast, mixed
+from capwise.policy.forecast import Forecast
 from capwise.policy.policy import Policy
 from capwise.serve import drift
+from capwise.serve.canary import Canary, judge_canary
+from capwise.serve.cautions import cautions
 from capwise.serve.drift import UNKNOWN, Estimate, Verdict
-from capwise.serve.logged import read_requests
+from capwise.serve.expected import expected, plan_ids
+from capwise.serve.logged import Traffic, read_traffic
 
 Unit = Literal["share", "usd", "s"]
 
@@ -38,8 +34,8 @@ _FIGURES: dict[str, tuple[str, Unit, int]] = {
     "mean_latency_s": ("latency_s", "s", -1),
 }
 _OF_GROUPS = ("cost_usd", "accuracy", "error_rate", "mean_latency_s")
-_MANY_AT_CAP = 0.03  # by chance, hardly one reply in a hundred ends on its cap's last token
-_PILE = 3  # times as many as end a token earlier: under a small cap, both lengths may be common
+_BY_CONVERSATION = {"cost_per_conversation_usd": "cost_usd", "conversation_accuracy": "accuracy"}
+_OF_TASKS = ("cost_usd", "accuracy", "mean_latency_s")  # what a fit on agents' runs forecasts for a whole run
 
 
 @dataclass(frozen=True)
@@ -58,13 +54,18 @@ class Figure:
 
 @dataclass(frozen=True)
 class Monitoring:
+    canary: Canary | None  # None unless both the policy and the baseline have served
     policy_id: str
     requests: int
     policy_requests: int
+    conversations: int
     first: str
     last: str
-    spend_usd: float
-    estimated_spend_usd: float  # the part of `spend_usd` that no server reported
+    spend_usd: float  # NaN if any request's cost is unknown
+    known_spend_usd: float
+    unknown_cost_requests: int
+    estimated_spend_usd: float  # the part of `known_spend_usd` that no server reported
+    cached_share: float  # of the input tokens
     drift: bool
     figures: tuple[Figure, ...]
     plans: tuple[Figure, ...]  # each plan's share of the policy's choices
@@ -73,6 +74,11 @@ class Monitoring:
     shadow_predicted_cost_usd: float
     warnings: tuple[str, ...]
     score_name: str = "accuracy"  # what the forecast of that figure measures
+    unit: str = "request"  # what the cost, success and latency of `figures` count: a request or a task
+
+    @property
+    def alarm(self) -> bool:
+        return self.drift or (self.canary is not None and self.canary.verdict == "worse")
 
 
 def monitor(
@@ -88,6 +94,8 @@ def monitor(
 ) -> Monitoring:
     """Shares may move by `tolerance_points`, and cost and latency by their share of the forecast.
 
+    `tolerance_points` is also the canary's limit, for requests that were served under none.
+
     A plan's share has a wider tolerance: it was counted on the training questions, and among plans of
     nearly equal worth, new questions from the same source fall a little differently.
     """
@@ -95,8 +103,9 @@ def monitor(
     if not all(0 <= value < math.inf for value in given):
         raise CapwiseError("A tolerance must be a number from 0 up.")
     warnings: list[str] = []
-    requests = read_requests(logs, policy.id, since, labels, warnings)
-    forecast, plans = _expected(policy, requests["operating_point"])
+    traffic = read_traffic(logs, policy, since, labels, warnings)
+    requests = traffic.requests
+    forecast, plans = expected(policy, requests)
     if forecast and policy.score_name == "agreement":
         if requests["correct"].notna().any():
             warnings.append(
@@ -104,73 +113,79 @@ def monitor(
             )
         forecast = replace(forecast, accuracy=math.nan)
     own, baseline = (requests[requests["group"] == group] for group in ("policy", "baseline"))
-    relative = {"usd": cost_tolerance, "s": latency_tolerance}
-
-    estimates: list[tuple[str, Unit, int, Estimate, Estimate]] = []
-    for name, (column, unit, good) in _FIGURES.items():
-        expected = _forecast(forecast, name)
-        # The policy reads every question, also those that the baseline answers.
-        values = (requests if column == "unfamiliar" else own)[column]
-        estimates.append((name, unit, good, _estimate(values, unit, expected), expected))
-    chosen = _plan_ids(requests, list(plans))
-    for plan, share in sorted(plans.items(), key=lambda item: -item[1]):
-        expected = drift.share(share, forecast.questions) if forecast else UNKNOWN
-        estimates.append((str(plan), "share", 0, _estimate(chosen == plan.id, "share"), expected))
-    compared = sum(seen.n >= drift.MIN_REQUESTS and expected.n > 0 for *_, seen, expected in estimates)
-    figures = []
-    for position, (name, unit, good, seen, expected) in enumerate(estimates):
-        points = tolerance_points if position < len(_FIGURES) else mix_tolerance_points
-        tolerance = points / 100 if unit == "share" else relative[unit] * expected.value
-        verdict = drift.verdict(seen, expected, tolerance=tolerance, good=good, figures=max(compared, 1))
-        numbers = seen.value, seen.low, seen.high, expected.value, expected.low, expected.high
-        figures.append(Figure(name, unit, seen.n, *numbers, verdict))
+    tolerances = {"share": tolerance_points / 100, "usd": cost_tolerance, "s": latency_tolerance}
+    measures = [_measure(name, traffic, forecast, "request") for name in _FIGURES]
+    of_plans = _plan_measures(requests, plans, forecast)
+    compared = max(sum(measure.is_comparable for measure in (*measures, *of_plans)), 1)
+    figures = tuple(measure.judged(tolerances[measure.unit], compared) for measure in measures)
+    plan_figures = tuple(measure.judged(mix_tolerance_points / 100, compared) for measure in of_plans)
 
     return Monitoring(
+        canary=judge_canary(traffic.conversations, tolerance_points),
         policy_id=policy.id,
         requests=len(requests),
         policy_requests=len(own),
+        conversations=requests["conversation"].nunique(),
         first=requests["time"].min().isoformat(timespec="seconds"),
         last=requests["time"].max().isoformat(timespec="seconds"),
-        spend_usd=float(requests["spend_usd"].sum()),
-        estimated_spend_usd=float(requests["estimated_usd"].sum()),
-        drift=any(figure.verdict == "drift" for figure in figures),
-        figures=tuple(figures[: len(_FIGURES)]),
-        plans=tuple(figures[len(_FIGURES) :]),
-        groups=_groups(requests),
-        shadow_predicted_cost_usd=float(baseline["predicted_cost_usd"].astype(float).mean()),
-        warnings=(*warnings, *_cautions(policy, requests, own)),
+        spend_usd=float(requests["spend_usd"].sum(skipna=False)),
+        known_spend_usd=float(requests["spend_usd"].sum(min_count=1)),
+        unknown_cost_requests=int(requests["spend_usd"].isna().sum()),
+        estimated_spend_usd=float(requests["estimated_usd"][requests["spend_usd"].notna()].sum()),
+        cached_share=_cached_share(requests),
+        drift=any(figure.verdict == "drift" for figure in (*figures, *plan_figures)),
+        figures=figures,
+        plans=plan_figures,
+        groups=_groups(traffic),
+        shadow_predicted_cost_usd=float(baseline["predicted_cost_usd"].mean()),
+        warnings=(*warnings, *cautions(policy, requests)),
         score_name=policy.score_name,
     )
 
 
-def _expected(policy: Policy, served_at: pd.Series) -> tuple[Forecast | None, dict[Plan, float]]:
-    """The forecast and the plans' shares, over the operating points that the requests were served at."""
-    budgets = served_at.dropna().astype(float)
-    costs = [1000 * point.forecast.cost_usd for point in policy.ladder if point.forecast]
-    # Between two points of the ladder every figure is linear, so the mean budget there stands for all.
-    spans = budgets.groupby(np.searchsorted(costs, budgets)).agg(["mean", "size"])
-    counted = [(None, len(served_at) - len(budgets)), *zip(spans["mean"], spans["size"], strict=True)]
-    points = [(policy.at(budget), size / len(served_at)) for budget, size in counted if size]
-    plans: dict[Plan, float] = defaultdict(float)
-    for point, weight in points:
-        for plan, share in zip(point.plans, point.shares, strict=True):
-            plans[plan] += weight * share
-    forecasts = [point.forecast for point, _ in points if point.forecast]
-    return (mixed(forecasts, [weight for _, weight in points]) if forecasts else None), plans
+@dataclass(frozen=True)
+class _Measure:
+    """A figure before its verdict, which depends on how many others are compared."""
+
+    name: str
+    unit: Unit
+    good: int
+    count: int
+    seen: Estimate
+    forecast: Estimate
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.seen.n >= drift.MIN_CONVERSATIONS and self.forecast.n > 0
+
+    def judged(self, tolerance: float, compared: int) -> Figure:
+        seen, forecast = self.seen, self.forecast
+        allowed = tolerance if self.unit == "share" else tolerance * forecast.value
+        verdict = drift.verdict(seen, forecast, tolerance=allowed, good=self.good, figures=compared)
+        numbers = seen.value, seen.low, seen.high, forecast.value, forecast.low, forecast.high
+        return Figure(self.name, self.unit, self.count, *numbers, verdict)
 
 
-def _plan_ids(requests: pd.DataFrame, plans: list[Plan]) -> pd.Series:
-    """A version 1 log has only a plan's text, whose arms are fixed but whose checks may be reworded."""
+def _measure(name: str, traffic: Traffic, forecast: Forecast | None, counted: str) -> _Measure:
+    column, unit, good = _FIGURES[name]
+    table = traffic.conversations if counted == "task" and name in _OF_TASKS else traffic.requests
+    if column != "unfamiliar":  # the policy reads every question, also those that the baseline answers
+        table = table[table["group"] == "policy"]
+    promised = _forecast(forecast, name)
+    seen = _estimate(table[column], table["conversation"], unit, promised)
+    return _Measure(name, unit, good, int(table[column].count()), seen, promised)
 
-    def identify(text: str) -> str:
-        patterns = (" > ".join(rf"{re.escape(str(arm))}( \[.*\])?" for arm in plan.arms) for plan in plans)
-        alike = [plan for plan, arms in zip(plans, patterns, strict=True) if re.fullmatch(arms, text, re.S)]
-        return max(alike, key=lambda one: SequenceMatcher(None, str(one), text).ratio()).id if alike else text
 
-    planned = requests.dropna(subset="plan")
-    older = {text: identify(text) for text in planned["plan"][planned["plan_id"].isna()].unique()}
-    pairs = zip(planned["plan"], planned["plan_id"], strict=True)
-    return pd.Series([older[text] if pd.isna(known) else known for text, known in pairs], dtype=str)
+def _plan_measures(
+    requests: pd.DataFrame, plans: dict[Plan, float], forecast: Forecast | None
+) -> list[_Measure]:
+    chosen = plan_ids(requests, list(plans))
+    measures = []
+    for plan, share in sorted(plans.items(), key=lambda item: -item[1]):
+        promised = drift.share(share, forecast.questions) if forecast else UNKNOWN
+        seen = _estimate(chosen == plan.id, requests["conversation"], "share")
+        measures.append(_Measure(str(plan), "share", 0, len(chosen), seen, promised))
+    return measures
 
 
 def _forecast(forecast: Forecast | None, name: str) -> Estimate:
@@ -186,62 +201,33 @@ def _forecast(forecast: Forecast | None, name: str) -> Estimate:
     return Estimate(value, low, high, forecast.questions)
 
 
-def _estimate(column: pd.Series, unit: Unit, expected: Estimate = UNKNOWN) -> Estimate:
-    values = column.dropna().to_numpy(float)
-    if unit == "share" and len(values):
-        return drift.share(float(values.mean()), len(values))
-    return drift.mean(values, expected)
+def _estimate(
+    column: pd.Series, conversation: pd.Series, unit: Unit, promised: Estimate = UNKNOWN
+) -> Estimate:
+    known = column.dropna()
+    values, numbered = known.to_numpy(float), pd.factorize(conversation.loc[known.index])[0]
+    return drift.rate(values, numbered) if unit == "share" else drift.mean(values, numbered, promised)
 
 
-def _groups(requests: pd.DataFrame) -> pd.DataFrame:
+def _groups(traffic: Traffic) -> pd.DataFrame:
     rows = []
-    for group, part in requests.groupby("group"):
-        row: dict[str, object] = {"group": group, "requests": len(part)}
-        for name in _OF_GROUPS:
-            column, unit, _ = _FIGURES[name]
-            seen = _estimate(part[column], unit)
+    for group, requests in traffic.requests.groupby("group"):
+        conversations = traffic.conversations[traffic.conversations["group"] == group]
+        row: dict[str, object] = {
+            "group": group,
+            "requests": len(requests),
+            "conversations": len(conversations),
+        }
+        sources = [(name, name, requests) for name in _OF_GROUPS]
+        sources += [(name, figure, conversations) for name, figure in _BY_CONVERSATION.items()]
+        for name, figure, table in sources:
+            column, unit, _ = _FIGURES[figure]
+            seen = _estimate(table[column], table["conversation"], unit)
             row |= {name: seen.value, f"{name}_low": seen.low, f"{name}_high": seen.high}
-        rows.append(row)
+        rows.append(row | {"cached_share": _cached_share(requests)})
     return pd.DataFrame(rows)
 
 
-def _cautions(policy: Policy, requests: pd.DataFrame, own: pd.DataFrame) -> list[str]:
-    cautions = []
-    if policy.forecast is None:
-        cautions.append("This policy was not fitted, so it has no forecast to compare with.")
-    if len(requests) < drift.MIN_REQUESTS or 0 < len(own) < drift.MIN_REQUESTS:
-        cautions.append(f"A figure needs {drift.MIN_REQUESTS} requests before it can show drift.")
-    for column, what in (
-        ("faulty", "met a failing model"),
-        ("raised", "met a check that raised an error"),
-        ("client_capped", "ran under the client's own cap"),
-    ):
-        if count := int(own[column].sum()):
-            cautions.append(
-                f"{count:,} of the policy's {len(own):,} requests {what}, which no forecast allows for."
-            )
-    if count := int(own["over_budget"].sum()):
-        cautions.append(f"For {count:,} requests, even the cheapest operating point was over --budget.")
-    if arms := _hiding_cuts(own):
-        cautions.append(
-            f"Replies of {some(arms)} often fill the cap and say that they have finished, and none says that "
-            "it was cut. If the upstream says so of cut replies, serve with --distrust-stop."
-        )
-    return cautions
-
-
-def _hiding_cuts(own: pd.DataFrame) -> list[Arm]:
-    """Arms whose finished replies pile up on the cap's last token, and that never own up to a cut."""
-    calls = [call for calls in own["at_cap"] for call in calls]
-    cut = {Arm(call.model, call.max_tokens) for call in calls if call.result == "truncated"}
-    lengths = Counter(
-        (Arm(call.model, call.max_tokens), call.output_tokens)
-        for call in calls
-        if call.result in FINISHED and not call.cost_estimated
-    )
-    least = max(_MANY_AT_CAP * len(own), 2)
-    return [
-        arm
-        for (arm, tokens), count in lengths.items()
-        if tokens == arm.cap and arm not in cut and count > max(least, _PILE * lengths[arm, tokens - 1])
-    ]
+def _cached_share(requests: pd.DataFrame) -> float:
+    sent = requests["input_tokens"].sum()
+    return float(requests["cached_input_tokens"].sum() / sent) if sent else math.nan
