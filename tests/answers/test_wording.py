@@ -49,6 +49,10 @@ NUMBERS = [
     ("Answer: 16, or fewer", [], ["16"]),
     ("Answer: 16 (or more)", [], ["16"]),
     ("Answer: 40% or higher", [], ["40"]),
+    ("Answer: 5+", ["at least 5"], ["5"]),
+    ("Answer: anything but 12", [], ["12"]),
+    ("It is no longer 12.", [], ["12"]),
+    ("It is no longer than 12.", ["at most 12"], ["12"]),
     ("Answer: 5 at most", [], ["5"]),
     ("Answer: more than 2 million", ["over 2,000,000"], ["2000000", "2"]),
     ("Answer: between 5 and 7", ["between 5 and 7"], ["5", "7"]),
@@ -108,6 +112,10 @@ LETTERS = [
     ("Answer: DB, not A", ["BD"], ["ABD"]),
     ("The right options are DB.", ["BD"], ["B"]),
     ("Answer: B", [], ["BD"]),
+    (r"\boxed{\text{not } B}", [], ["B"]),
+    ("A and C are right, but B is not.", ["AC"], ["ABC"]),
+    ("B is wrong, and C is right.", ["C"], ["B"]),
+    ("Answer: B\nStatement B is incorrect.", ["B"], []),
     ("Answer: B or D", [], ["BD"]),
 ]
 

@@ -193,6 +193,7 @@ def contains(response: str, reference: str) -> Grade:
     return Grade(float(bool(re.search(pattern, normalise_text(response)))), extract_answer(response))
 
 
+@lru_cache(4096)
 def expected_answer(reference: str) -> str:
     """A reference may be a worked solution that ends in its answer, as GSM8K's are."""
     return extract_answer(reference) or reference

@@ -46,16 +46,17 @@ def _any_of(phrases: Iterable[str]) -> str:
 
 
 _GAP = r"(?:[ *_$~{}\u00a0\u202f]|\\[,;! ()]|\\(?:text|textbf|mathrm)\b){0,12}?"  # spaces and markup
-_NEGATION = r"not|cannot|never|[a-z]{2,6}n['\u2019]t|neither|none of|except(?: for)?|excluding"
-_IN_PLACE_OF = "rather than", "other than", "instead of"
+_NEGATION = r"not|cannot|never|no longer|[a-z]{2,6}n['\u2019]t|neither|none of|except(?: for)?|excluding"
+_IN_PLACE_OF = "rather than", "other than", "instead of", "anything but"
 _THINK_IT_IS = r" (?:think|believe|true)(?: that)? (?:it|the(?: [a-z]+){1,2})(?: is|['\u2019]s)"
 _DENIAL = (
     rf"(?:{_NEGATION}|{_any_of(_IN_PLACE_OF)})[*_]{{0,2}}"
-    rf"(?:{_THINK_IT_IS}|(?: (?:be|equal|to|exactly|actually)\b){{0,3}})"
+    rf"(?:{_THINK_IT_IS}|(?: (?:be|equal|to|exactly|actually|quite|the|number)\b){{0,3}})"
 )
-_DISMISSAL = (
-    r" (?:is|are)(?: not|n['\u2019]t) (?:the (?:correct |right )?(?:answer|option|choice)|correct|right)\b"
-)
+_IS_NOT = r" (?:is|are)(?: not|n['\u2019]t)"
+# A denial too, unless the question asks which option is wrong. So it never takes back a stated answer.
+_IS_WRONG = rf"(?:{_IS_NOT} (?:correct|right)| (?:is|are) (?:wrong|incorrect))\b"
+_DISMISSAL = rf"(?:{_IS_NOT}(?: the (?:correct |right )?(?:answer|option|choice)\b|(?=[.,;]|$))|{_IS_WRONG})"
 # "Adds up to 5" and "left over 5" state a number, and no bound.
 _PHRASAL_VERB = re.compile(
     r"(?i)\b(?:(?:add|sum|total|round|c[oa]m|go|went|bring|brought|work|mov)\w* (?:\w+ )?up to"
@@ -84,24 +85,39 @@ _QUANTITY = re.compile(
     r"(?(denial)(?:,? n?or \$?-?\d[\d,.]*(?<=\d))*)"  # "not 5 or 6" denies both
     r"(?ai:(?P<unit>[%*$}]{0,3}(?: [a-z]+){0,2}?),? \(?(?!and \w+ [a-z])"
     rf"(?P<after>{_any_of(_BOUNDS_AFTER)})\b\)?(?! than| to\b| \W?\d)"
+    r"|(?P<plus>\+(?=\.?$| [a-z]{2}))"
     rf"|(?P<dismissal>[*$]{{0,2}}{_DISMISSAL}))?"
 )
 _RANGE = re.compile(r"(?i)\bbetween (\$?-?\d[\d,.]*(?: [a-z]+)?) and (?=\$?-?\d)")
 _ASIDE = re.compile(r"(?:[,;(\u2013\u2014-]|\b(?:and|but)) ?[*_]*$")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n|$")
+_WORD_OR_PLUS = re.compile(r"[A-Za-z]{2}|\+")
 _DIGIT = re.compile(r"\d")
 _BOUND = re.compile(rf"([{BOUNDS}{_NOT}]) ?({_NUMBER})")
 _BOUND_SYMBOLS = {">=": _AT_LEAST, "<=": _AT_MOST, "\\geq": _AT_LEAST, "\\leq": _AT_MOST}
 _BOUND_SYMBOLS |= {"\\ge": _AT_LEAST, "\\le": _AT_MOST, ">": _OVER, "<": _UNDER}
 
+_CAPITAL = re.compile(r"\b[A-Z]\b")
 _LETTER = r"(?:(?i:options?|choices?) )?[*$(]{0,4}\b(?:[A-Z]\b|[A-J]{2,9}\b|[a-j]\b(?! [a-z]))[*$)]{0,4}"
 _LETTERS = rf"{_LETTER}(?:(?:,? (?:or|nor|and) |, ?|/){_LETTER}(?! is\b)){{0,9}}"
 _DENIED_LETTERS = re.compile(
-    rf"(?:,? (?:and|but))?,? ?\(?(?<!\w)(?i:{_DENIAL})[*_]{{0,2}} (?P<denied>{_LETTERS})(?:,? but\b)?"
+    rf"(?:,? (?:and|but))?,? ?\(?(?<!\w)(?i:{_DENIAL})[*_]{{0,2}} {{1,2}}(?P<denied>{_LETTERS})(?:,? but\b)?"
     rf"|(?P<dismissed>{_LETTER}(?:,? (?:or|and) {_LETTER})?){_DISMISSAL}"
 )
 # Words of which every denial has one. Looking for them first is many times quicker than the patterns.
-_DENYING = "not", "n't", "n\u2019t", "never", "neither", "none of", "exc", "er than", "instead of"
+_DENYING: tuple[str, ...] = (
+    "not",
+    "n't",
+    "n\u2019t",
+    "never",
+    "neither",
+    "none of",
+    "exc",
+    "no longer",
+    "wrong",
+    "incorrect",
+)
+_DENYING += _IN_PLACE_OF
 _CONTEXT_CHARS = 40
 _ENDING_CHARS = 200
 
@@ -142,6 +158,8 @@ def _is_money(amount: re.Match[str]) -> bool:
 
 def in_symbols(text: str) -> str:
     """Rewrites "at least negative 7" as "≥-7", and "not 12" as "≠12". Of "15, not 12", only 15 is left."""
+    if not _WORD_OR_PLUS.search(text):
+        return text
     return _QUANTITY.sub(_quantity, _RANGE.sub(rf"{_AT_LEAST}\1 and {_AT_MOST}", text))
 
 
@@ -152,7 +170,7 @@ def _quantity(match: re.Match[str]) -> str:
     before = text[max(match.start() - _CONTEXT_CHARS, 0) : match.start()]
     if match[0].lower().startswith("minus") and _AMOUNT.search(before):
         return match[0]
-    bound = _BOUNDS_AFTER.get((match["after"] or "").lower(), "")
+    bound = _AT_LEAST if match["plus"] else _BOUNDS_AFTER.get((match["after"] or "").lower(), "")
     if match["before"] and not _PHRASAL_VERB.search(before + match["before"]):
         bound = _BOUNDS_BEFORE[match["before"].lower()]
     if match["denial"] or match["dismissal"]:
@@ -193,7 +211,7 @@ def without_denied_letters(text: str) -> str:
     kept, end = "", 0
     for match in _DENIED_LETTERS.finditer(text):
         kept += text[end : match.start()]
-        for letter in set(re.findall(r"\b[A-Z]\b", match["denied"] or match["dismissed"])):
+        for letter in set(_CAPITAL.findall(match["denied"] or match["dismissed"])):
             kept = re.sub(rf"\b{letter}\b", "", kept)
         kept, end = kept + " ", match.end()
     return (kept + text[end:]).strip()
@@ -204,12 +222,11 @@ def is_qualified(answer: Fraction | str, text: str) -> bool:
 
     The extractor takes 12 from "I don't think the answer is 12", and from "Answer: 12, or more".
     """
-    ending = text[-_ENDING_CHARS:]
+    ending = re.sub(_IS_WRONG, "", text[-_ENDING_CHARS:])
     ending = ending[sentence_start(ending, at) :] if (at := ending.lower().rfind("answer")) >= 0 else ""
     if isinstance(answer, str):
         kept = without_denied_letters(ending)
-        named = re.compile(rf"\b{answer}\b").search
-        return bool(named(ending)) and not named(kept)
+        return kept != ending and answer in _CAPITAL.findall(ending) and answer not in _CAPITAL.findall(kept)
     symbols = in_symbols(ending)
     return any(value == answer for _, value in _bounds(symbols)) and answer not in plain_numbers(ending)
 
