@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capwise.core.tokens import estimate_tokens
+from tests.outcomes.logs import FAULTS
 
 
 @given(st.text(st.characters()))
@@ -11,8 +12,9 @@ def test_any_text_costs_from_one_token_to_one_a_byte(text):
     assert bool(text) <= estimate_tokens(text) <= len(text.encode("utf-8", "replace"))
 
 
-def test_a_script_without_spaces_costs_about_a_token_a_character():
-    assert 70 <= estimate_tokens("今天天气很好我们出门" * 10) <= 130
+def test_other_scripts_are_within_a_quarter_of_a_current_tokenizers_count():
+    replies = pd.read_csv(FAULTS / "scripts.csv")
+    assert (replies["response"].map(estimate_tokens) / replies["o200k_base"]).between(0.8, 1.25).all()
 
 
 @pytest.mark.parametrize("name", ["zeroeval", "mmlu-pro"])

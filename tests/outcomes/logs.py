@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 LOGS = Path(__file__).parents[1] / "fixtures" / "logs"
+FAULTS = LOGS.with_name("bills")
 
 
 def rows(*changes, **common):

@@ -82,7 +82,7 @@ def test_estimated_output_includes_the_reasoning():
         ({"finish_reason": "sleepy"}, "'sleepy'"),
         ({"output_tokens": 64}, "tokens reach the cap, in 1 row"),
         ({"output_tokens": 99}, "More output tokens than the cap in 1 row"),
-        ({"output_tokens": None}, "Tokens are estimated in 1 row"),
+        ({"output_tokens": None}, "estimated for m (1 of 2 rows)"),
         ({"reasoning_tokens": 6}, "More reasoning tokens than output tokens in 1 row"),
         ({"cached_input_tokens": 50}, "More cached than input tokens in 1 row"),
         ({"model": "weak", "correct": 0}, "Exactly 0% correct for weak"),
@@ -178,9 +178,9 @@ def test_half_an_emoji_is_stored_as_text(tmp_path):
 
 
 def test_a_table_from_a_newer_version_is_refused(tmp_path):
-    table = pa.Table.from_pandas(rows({})).replace_schema_metadata({"capwise.table_version": "3"})
+    table = pa.Table.from_pandas(rows({})).replace_schema_metadata({"capwise.table_version": "4"})
     pq.write_table(table, tmp_path / "new.parquet")
-    with pytest.raises(CapwiseError, match=r"version 3.*upgrade capwise"):
+    with pytest.raises(CapwiseError, match=r"version 4.*upgrade capwise"):
         read_log(tmp_path / "new.parquet")
 
 

@@ -38,8 +38,9 @@ def import_(
 ) -> None:
     """Turn other tools' logs into one outcome table.
 
-    Reads lm-evaluation-harness, Inspect, promptfoo, LiteLLM's logs, OpenAI's and Anthropic's batches,
-    RouteLLM and RouterBench, and with --column any CSV, TSV, Excel, JSON Lines or Parquet table.
+    Reads OpenTelemetry's and Langfuse's traces, lm-evaluation-harness, Inspect, promptfoo, LiteLLM's logs,
+    OpenAI's and Anthropic's batches, RouteLLM and RouterBench, and with --column any CSV, TSV, Excel,
+    JSON Lines or Parquet table.
     """
     from capwise.cli.output import emit
     from capwise.outcomes.importing import import_logs

@@ -81,6 +81,7 @@ class Price:
     # The token rates of other service tiers, each a price with a `service_tier`. Fees are the same in all.
     service_tiers: tuple["Price", ...] = field(default=(), metadata=OPTIONAL)
     service_tier: str | None = field(default=None, metadata=OPTIONAL)
+    warnings: tuple[str, ...] = field(default=(), repr=False, compare=False)  # from reading its price list
 
     def __post_init__(self) -> None:
         amounts = [(name, getattr(rates, name, None)) for rates in (self, *self.tiers) for name in AMOUNTS]
@@ -154,7 +155,10 @@ class Price:
             - (media["output_audio_tokens"] + media["output_image_tokens"]),
             "cached_input_tokens": counts.get("cached_input_tokens", 0) - media["cached_audio_tokens"],
         }
-        media["input_audio_tokens"] = media["input_audio_tokens"] - media["cached_audio_tokens"]
+        text = {name: np.maximum(tokens, 0) for name, tokens in text.items()}
+        media["input_audio_tokens"] = np.maximum(
+            media["input_audio_tokens"] - media["cached_audio_tokens"], 0
+        )
         writes = {name: counts.get(name, 0) for name in ("cache_write_tokens", "cache_write_1h_tokens")}
         cost = rates._text_cost(counts.get("input_tokens", 0), **text, **writes) + self.usd_per_call
         for name, (rate, _) in MEDIA_RATES.items():

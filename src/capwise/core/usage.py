@@ -46,7 +46,11 @@ CHARGES = (
 
 # A count's name is read as a set of words: `tokens_cached`, `cachedContentTokenCount` and
 # `prompt_tokens_details.cached_tokens` differ only in their order, their synonyms and words that say nothing.
-_PATH = re.compile(r"^(.*[._])?usage(_?(metadata|details|object))?[._]|^llm\.token_count\.", re.IGNORECASE)
+_PATH = re.compile(
+    r"^((attributes|body|gen_ai|llm|response|token|usage)[._])*usage(_?(metadata|details|object))?[._]"
+    r"|^(usage\.|attributes\.)*llm\.token_count\.",
+    re.IGNORECASE,
+)
 _FILLERS = {"token", "tokens", "count", "num", "n", "details", "content", "native", "ephemeral"}
 _SYNONYMS = {
     **dict.fromkeys(("prompt", "in"), "input"),
@@ -58,8 +62,8 @@ _SYNONYMS = {
     "cached": "cache",
 }
 _WORDINGS = {
-    "input_tokens": "input, input eval",
-    "output_tokens": "output, eval",
+    "input_tokens": "input",
+    "output_tokens": "output",
     "total_tokens": "total",
     "reasoning_tokens": "reasoning, output reasoning",
     "cached_input_tokens": "cache, cache input, cache read, cache read input, cache read output input",
@@ -75,11 +79,13 @@ _WORDINGS = {
     "hosted_tool_calls": "hosted tool calls, code execution calls, code interpreter calls, x search calls",
 }
 _COUNT_OF = {frozenset(words.split()): name for name, text in _WORDINGS.items() for words in text.split(",")}
+_OLLAMA = {"prompt_eval_count": "input_tokens", "eval_count": "output_tokens"}
 _SERVER_TOOLS = re.compile(r"^server_(side_)?tool_us(e|age)(_details)?_")
 # Without "token", a column such as `input` or `cache_hit` is no count.
-_SAYS_COUNT = re.compile(r"token|eval_count|(web|file)_search|hosted_tool")
+_SAYS_COUNT = re.compile(r"token|(web|file)_search|hosted_tool")
 # Anthropic, Bedrock and Inspect count these beside `input_tokens`. OpenTelemetry has their names, inside it.
 _CACHE_BESIDE = re.compile(r"cache_(read|creation|write)_input_tokens|input_tokens_cache_(read|write)")
+_OPENTELEMETRY = re.compile(r"gen_ai|cache_[a-z]+\.input")
 # Items of a response's `output` that cost a fee.
 _HOSTED_CALLS = {
     "web_search_call": "web_searches",
@@ -98,6 +104,7 @@ def read_usage(reply: Mapping[str, Any]) -> Usage:
     usage = given if isinstance(given, Mapping) else {}
     numbers = dict(_numbers(usage))
     counts = read_counts(_extracted(usage) or {f"usage.{key}": n for key, n in _whole(numbers).items()})
+    counts.pop("total_tokens", None)
     items = reply.get("output")
     kinds = [str(item.get("type")) for item in items if isinstance(item, dict)] if type(items) is list else []
     called = [_HOSTED_CALLS[kind] for kind in kinds if kind in _HOSTED_CALLS]
@@ -120,14 +127,14 @@ def service_tier(name: object) -> str | None:
 def count_name(spelling: str) -> str | None:
     """The count that a column or a dotted path holds, if it can be nothing else."""
     name = _bare(spelling)
-    if not (_PATH.match(spelling) or _SAYS_COUNT.search(name)):
-        return None
+    if name in _OLLAMA or not (_PATH.match(spelling) or _SAYS_COUNT.search(name)):
+        return _OLLAMA.get(name)
     words = set(_SERVER_TOOLS.sub("", name).split("_")) - _FILLERS
     return _COUNT_OF.get(frozenset(_SYNONYMS.get(word, word) for word in words))
 
 
 def read_counts(spelled: Mapping[str, Any]) -> dict[str, Any]:
-    """Counts under `Usage`'s names, from counts under any. Takes numbers, or columns with NaN for a gap."""
+    """Counts under the table's names, from counts under any. Takes numbers, or columns with NaN for a gap."""
     counts: dict[str, Any] = {}
     names: dict[str, list[str]] = {}
     for spelling in spelled:
@@ -139,7 +146,8 @@ def read_counts(spelled: Mapping[str, Any]) -> dict[str, Any]:
             counts[name] = np.fmax(counts.get(name, np.nan), spelled[spelling])
 
     def spelt(name: str, pattern: str | re.Pattern[str]) -> bool:
-        return any(re.fullmatch(pattern, _bare(one)) and "gen_ai" not in one for one in names.get(name, ()))
+        own = (one for one in names.get(name, ()) if not _OPENTELEMETRY.search(one))
+        return any(re.fullmatch(pattern, _bare(one)) for one in own)
 
     if "cache_write_5m_tokens" in counts or "cache_write_1h_tokens" in counts:
         parts = _or_zero(counts.pop("cache_write_5m_tokens", 0)) + _or_zero(
@@ -151,7 +159,6 @@ def read_counts(spelled: Mapping[str, Any]) -> dict[str, Any]:
     beside = spelt("cached_input_tokens", _CACHE_BESIDE) or spelt("cache_write_tokens", _CACHE_BESIDE)
     beside = beside and spelt("input_tokens", "input_tokens") and not spelt("input_tokens", "prompt_tokens")
     counts["input_tokens"], counts["output_tokens"] = whole_counts(counts, cache_beside=beside)
-    counts.pop("total_tokens", None)
     return counts
 
 

@@ -8,6 +8,7 @@ from capwise.core.names import same_model
 from capwise.core.wording import count, some
 from capwise.outcomes.ceilings import Ceiling
 from capwise.outcomes.kinds import PASS_SCORE
+from capwise.outcomes.usage import estimated_note
 
 # From this share of replies at a ceiling, a model's score says more about the cap than about the model.
 MEASURES_THE_CAP = 0.05
@@ -17,7 +18,7 @@ _NEAR_THE_CAP = 0.75
 
 def cautions(table: pd.DataFrame, ceilings: Sequence[Ceiling]) -> list[str]:
     """One sentence for each kind of trouble, those that can change a decision first."""
-    return [*map(ceiling_warning, ceilings), *_models(table), *_rows(table)]
+    return [*map(ceiling_warning, ceilings), *_models(table), *_rows(table), *estimated_note(table)]
 
 
 def ceiling_warning(ceiling: Ceiling) -> str:
@@ -103,7 +104,6 @@ def _rows(table: pd.DataFrame) -> Iterator[str]:
         "No output tokens and no reply text in {}: length and cost are unknown there.": (
             called & tokens.isna() & bool(tokens.notna().any())
         ),
-        "Tokens are estimated in {}, and so are the costs and derived caps.": called & ~exact,
     }
     if "reasoning_tokens" in table:
         checks["More reasoning tokens than output tokens in {}: costs there may be too low."] = (

@@ -11,7 +11,8 @@ from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.outcomes.log import Source
 from capwise.outcomes.read import read_log, require_parquet_name, write_table
-from capwise.pricing.prices import find_prices, price_table, row_costs
+from capwise.pricing.charges import row_costs
+from capwise.pricing.prices import find_prices, price_table, require_known_costs
 from capwise.readers.csv_output import write_csv
 from capwise.readers.delimited import column_name
 from capwise.readers.formats.common import ReadOptions
@@ -52,22 +53,24 @@ def import_logs(
         raise CapwiseError(f"--out {out} is one of the files to import: choose another name.")
     options = ReadOptions(_by_column(columns), _by_column(values), score, leave_out=out)
     log = read_log(files, options=options)
-    frame, prices_out = log.frame(), None
+    frame, prices_out, warnings = log.frame(), None, log.warnings
     if prices or batch_prices:
         found = find_prices(log.models, prices)
+        require_known_costs(found, log)
         found = {model: _in_batch(price) for model, price in found.items()} if batch_prices else found
         for model, price in found.items():
             rows = frame[(frame["model"] == model) & frame["output_tokens"].notna()]
             frame.loc[rows.index, "cost_usd"] = row_costs(price, rows)
+        warnings += tuple(dict.fromkeys(said for price in found.values() for said in price.warnings))
     models = log.counts().assign(
         cost_usd=frame.groupby("model", observed=True)["cost_usd"].sum(min_count=1).to_numpy()
     )
-    write_table(frame, out)
+    write_table(frame, out, inputs=files)
     if batch_prices:
         prices_out = out.with_name(f"{out.stem}-prices.csv")
         write_csv(prices_out, price_table(found))
     questions = len(log.table["question_id"].cat.categories)
-    return Imported(out, prices_out, len(frame), questions, log.domains, log.sources, models, log.warnings)
+    return Imported(out, prices_out, len(frame), questions, log.domains, log.sources, models, warnings)
 
 
 def _by_column(given: Mapping[str, str] | None) -> dict[str, str]:

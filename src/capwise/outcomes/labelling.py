@@ -72,3 +72,16 @@ def set_aside_unlabelled(table: pd.DataFrame) -> list[str]:
     return [
         f"No label in {count(int(unlabelled.sum()), 'row')}: counted with the failed calls, as missing data."
     ]
+
+
+def empty_but_correct(table: pd.DataFrame, store: Store) -> list[str]:
+    right = (table["correct"] > 0) & ~table["failed"] & ~table["truncated"]
+    silent = right & (table["output_tokens"] <= np.fmax(table.get("reasoning_tokens", 0), 0))
+    # Text that is on disk stays there, unless a count of tokens hints at such a reply.
+    if "response" not in store.columns or not (right if store.in_memory("response") else silent).any():
+        return []
+    empty = right & (table["finish_reason"] != "tool_calls") & (store.lengths("response") == 0)
+    if empty.any():
+        empty &= recorded(table, store, "response") & (store.lengths("tool_calls") <= len("null"))
+    said = f"An empty reply is labelled correct in {count(int(empty.sum()), 'row')}: it is no success."
+    return [said] if empty.any() else []

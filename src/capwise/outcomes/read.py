@@ -1,6 +1,6 @@
 """Reading and writing the outcome table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,17 @@ from capwise.core.errors import CapwiseError
 from capwise.core.wording import count, some
 from capwise.outcomes.cautions import absences, cautions
 from capwise.outcomes.identity import Runs, identify, name_apart
-from capwise.outcomes.labelling import grade_unlabelled, set_aside_unlabelled, settle_failures
+from capwise.outcomes.labelling import (
+    empty_but_correct,
+    grade_unlabelled,
+    set_aside_unlabelled,
+    settle_failures,
+)
 from capwise.outcomes.log import Log, Source
 from capwise.outcomes.store import Store
 from capwise.outcomes.truncation import mark_truncation
 from capwise.outcomes.usage import settle_usage
+from capwise.readers import times
 from capwise.readers.formats.common import ReadOptions
 from capwise.readers.formats.detect import load_files, load_frame
 from capwise.readers.parquet import write_parquet
@@ -41,9 +47,11 @@ def read_log(source: LogSource, *, grade: bool = True, options: ReadOptions | No
     failures = settle_failures(_with_defaults(table), store)
     table, store, identified = identify(table, store)
     estimated, settled = settle_usage(table, store)
+    settled += _add_time(table, store)
     graded = grade_unlabelled(table, store) if grade else []
     ceilings = mark_truncation(table, estimated)
     warnings = [*graded, *set_aside_unlabelled(table), *failures, *identified, *settled, *warnings]
+    warnings += empty_but_correct(table, store)
     warnings = [*suggested, *cautions(table, ceilings), *warnings, *absences(table, store.columns)]
     return Log(table, sources, ceilings, tuple(dict.fromkeys(warnings)), store)
 
@@ -54,10 +62,18 @@ def read_rows(source: LogSource) -> pd.DataFrame:
     return pd.concat([table, *(store.column(name) for name in store.columns)], axis="columns")
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write outcomes as versioned Parquet. A failure leaves an earlier file at `path` intact."""
+def log_files(source: LogSource) -> list[Path]:
+    """The files and folders that a log is read from: the `inputs` of whatever is written from it."""
+    if isinstance(source, pd.DataFrame):
+        return []
+    return [Path(source)] if isinstance(source, str | Path) else [Path(one) for one in source]
+
+
+def write_table(frame: pd.DataFrame, path: str | Path, *, inputs: Iterable[str | Path] = ()) -> None:
+    """Write outcomes as versioned Parquet, no more open than `inputs`. A failure leaves `path` as it was."""
     require_parquet_name(path)
-    write_parquet(frame.drop(columns=list(DERIVED), errors="ignore"), Path(path))
+    timeless = ["time"] if "time" in frame and frame["time"].isna().all() else []
+    write_parquet(frame.drop(columns=[*DERIVED, *timeless], errors="ignore"), Path(path), inputs)
 
 
 def require_parquet_name(path: str | Path) -> None:
@@ -69,11 +85,12 @@ def _gather(
     source: LogSource, options: ReadOptions
 ) -> tuple[pd.DataFrame, Store, tuple[Source, ...], list[str]]:
     passed: list[Path] = []
-    if isinstance(source, pd.DataFrame):
-        paths, found = [], iter([load_frame(source, options)])
-    else:
-        paths = [Path(source)] if isinstance(source, str | Path) else [Path(one) for one in source]
-        found = load_files(paths, options, passed)
+    paths = log_files(source)
+    found = (
+        [load_frame(source, options)]
+        if isinstance(source, pd.DataFrame)
+        else load_files(paths, options, passed)
+    )
     tables, parts, sources, warnings = [], [], [], []
     runs = Runs()
     for loaded in name_apart(list(found)):
@@ -95,6 +112,25 @@ def _gather(
         if 0 < len(lacking) < len(tables):
             warnings.append(f"Only some files have {name}: it is unknown in {count(sum(lacking), 'row')}.")
     return join_tables(tables), Store(parts), tuple(sources), warnings
+
+
+def _add_time(table: pd.DataFrame, store: Store) -> list[str]:
+    """Add `time`, unless the user has a column of that name that holds something else, such as a duration."""
+    seconds, warnings = pd.Series(np.nan, table.index), []
+    for name in (name for name in times.SPELLINGS if name in store.columns and seconds.hasnans):
+        read = store.map(name, times.epoch_seconds)
+        unread = store.map(name, pd.Series.notna) & read.isna()
+        if unread.any() and store.map(name, _looks_like_a_date, unread.to_numpy()).any():
+            warnings.append(f"The '{name}' column has times that are not like 2026-01-31 14:05:00: unread.")
+        if name == "time" and unread.any():
+            return warnings
+        seconds = seconds.fillna(read)
+    table["time"] = seconds
+    return warnings
+
+
+def _looks_like_a_date(values: pd.Series) -> pd.Series:
+    return values.astype("str").str.contains(r"\d[-/.]\d+[-/.]\d")
 
 
 def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:

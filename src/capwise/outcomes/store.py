@@ -44,9 +44,16 @@ class Store:
         """Rows whose file has this column."""
         return self._of_parts([name in part.columns for part in self._parts])
 
+    def in_memory(self, name: str) -> bool:
+        return all(name in part.rest or name not in part.columns for part in self._parts)
+
     def exact(self) -> NDArray[np.bool_]:
         """Rows whose file tells text that is empty from text that is missing, as capwise's own tables do."""
         return self._of_parts([(part.rest.attrs.get("version") or 0) > 1 for part in self._parts])
+
+    def older_than(self, version: int) -> NDArray[np.bool_]:
+        """Rows of tables that capwise wrote in an earlier format."""
+        return self._of_parts([(part.rest.attrs.get("version") or version) < version for part in self._parts])
 
     def _of_parts(self, flags: list[bool]) -> NDArray[np.bool_]:
         return np.repeat(flags, [len(part.rest) for part in self._parts])[self._kept]

@@ -2,29 +2,37 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from capwise.core.arrays import Floats
 from capwise.core.errors import CapwiseError
-from capwise.core.finish import CapEffect
-from capwise.core.price import AMOUNTS, LIMITS, RATES, REQUIRED_RATES, Price, Tier
+from capwise.core.price import LIMITS, REQUIRED_RATES, Price
 from capwise.core.wording import some
-from capwise.pricing.providers import Endpoint, cap_limits, has_many_hosts, list_price
-from capwise.readers import cells
-from capwise.readers.sheets import read_sheet, require_columns, where
+from capwise.pricing.charges import FITTED, by_rates, has_charges, row_costs, unknown_costs
+from capwise.pricing.lists import MAX_USD, GivenPrices, price_table, read_prices
+from capwise.pricing.providers import Endpoint, bare_names, cap_limits, has_many_hosts, list_price
 
 if TYPE_CHECKING:
     from capwise.outcomes.log import Log
 
-MAX_USD = 1e6  # a dollar a token
+__all__ = [
+    "MAX_USD",
+    "PriceList",
+    "Prices",
+    "find_prices",
+    "known_prices",
+    "price_table",
+    "price_warnings",
+    "read_prices",
+    "require_known_costs",
+    "row_costs",
+]
+
 _PLAUSIBLE_USD_PER_MTOK = (1e-4, 2000)  # wider than any list price that is not zero
 _DISAGREEMENT = 0.05
-_FITTED = "fitted to the log's cost_usd"
 _GUESSED = ", host unknown"
 
 
@@ -36,11 +44,13 @@ class PriceList:
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
 
 
-Prices = str | Path | pd.DataFrame | Mapping[str, Price] | PriceList | None
+Prices = GivenPrices | PriceList | None
 
 
-def find_prices(models: Iterable[str], source: Prices = None, log: "Log | None" = None) -> dict[str, Price]:
-    """As `known_prices`, but a model without a price is an error."""
+def find_prices(
+    models: Iterable[str], source: Prices = None, log: "Log | None" = None, *, every_charge: bool = True
+) -> dict[str, Price]:
+    """As `known_prices`, but a model without a price is an error. So is a charge, with `every_charge`."""
     models = list(models)
     found = known_prices(models, source, log)
     if unknown := [model for model in models if model not in found]:
@@ -49,7 +59,14 @@ def find_prices(models: Iterable[str], source: Prices = None, log: "Log | None" 
             f"No price for {some(unknown, 20)}: {remedy} model, {' and '.join(REQUIRED_RATES)} "
             "(0 is allowed)."
         )
+    if log is not None and every_charge:
+        require_known_costs(found, log)
     return found
+
+
+def require_known_costs(prices: Mapping[str, Price], log: "Log") -> None:
+    if unknown := unknown_costs(prices, log.table):
+        raise CapwiseError(" ".join(unknown))
 
 
 def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None" = None) -> dict[str, Price]:
@@ -58,7 +75,7 @@ def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None"
     Each limit comes from the first of these that states it. A model without a price is left out.
     """
     if not isinstance(source, PriceList):
-        source = PriceList(source if isinstance(source, Mapping) else read_prices(source))
+        source = PriceList(read_prices(source))
     # A list typed by hand may differ in case alone, which should not silently bring in another price.
     listed = {name.casefold(): price for name, price in source.listed.items()} | dict(source.listed)
     found = {}
@@ -66,7 +83,7 @@ def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None"
         endpoint = source.endpoints.get(model) or Endpoint(model)
         if log is not None and model in log.models:
             endpoint = _as_logged(endpoint, model, log)
-        names = model, model.casefold(), endpoint.model, endpoint.model.casefold()
+        names = model, model.casefold(), endpoint.model, *bare_names(endpoint.model.casefold())
         given = next((listed[name] for name in names if name in listed), None)
         if price := given or endpoint.price or _looked_up(model, endpoint, log):
             stated = {**_limits(endpoint.price), **endpoint.limits, **_limits(given)}
@@ -79,61 +96,17 @@ def known_prices(models: Iterable[str], source: Prices = None, log: "Log | None"
     return found
 
 
-def read_prices(source: str | Path | pd.DataFrame | None) -> dict[str, Price]:
-    """A row for each model, and one more for each of its tiers, which has `above_input_tokens`."""
-    if source is None:
-        return {}
-    sheet = read_sheet(source, ("model", *AMOUNTS))
-    require_columns(sheet, ("model", *REQUIRED_RATES))
-    origin = "given prices" if isinstance(source, pd.DataFrame) else Path(source).name
-    columns = {name: cells.numbers(sheet, name) for name in AMOUNTS}
-    for name, least in (("context_window", 1), ("min_cap", 1), ("above_input_tokens", 0)):
-        columns[name] = cells.numbers(sheet, name, whole=True, low=least).dropna().map(int)
-    for name in ("tools", "images", "json_schema"):
-        columns[name] = cells.flags(sheet, name)[cells.scores(sheet, name).notna()]
-    columns["cap_effect"] = cells.labels(sheet, "cap_effect").astype("str").str.lower().str.replace(" ", "_")
-    columns["source"] = cells.labels(sheet, "source").astype("str").fillna(origin)
-    filled = {name: values.dropna().to_dict() for name, values in columns.items()}
-    rows: dict[str, dict[int, dict[str, Any]]] = {}  # by model and then by tier
-    for row, model in zip(sheet.index, cells.labels(sheet, "model", required=True), strict=True):
-        fields = {name: values[row] for name, values in filled.items() if row in values}
-        if fault := _fault(model, fields):
-            raise CapwiseError(f"{where(sheet, row, fault[0])}: {fault[1]}.")
-        above = fields.pop("above_input_tokens", 0)
-        if rows.setdefault(model, {}).setdefault(above, fields) != fields:
-            raise CapwiseError(f"{where(sheet, row)} gives {model} a second, different price: keep one.")
-    prices = {}
-    for model, tiers in rows.items():
-        if (base := tiers.pop(0, None)) is None:
-            raise CapwiseError(f"{origin} prices only long prompts of {model}: add a row for short ones.")
-        longer = (Tier(above, *map(tiers[above].get, RATES)) for above in sorted(tiers))  # type: ignore[arg-type]
-        prices[model] = Price(**base, tiers=tuple(longer))
-    return prices
-
-
-def price_table(prices: Mapping[str, Price]) -> pd.DataFrame:
-    """The price list that `read_prices` reads back."""
-    rows = []
-    for model, price in prices.items():
-        base = {"model": model, **asdict(price)}
-        tiers = base.pop("tiers")
-        del base["service_tiers"]
-        if base.pop("cap_effect_assumed"):
-            base["cap_effect"] = None
-        rows += [base, *({"model": model, "source": price.source, **tier} for tier in tiers)]
-    return pd.DataFrame(rows)
-
-
 def price_warnings(prices: Mapping[str, Price], log: "Log") -> list[str]:
     """Reasons to doubt these prices for this log."""
-    warnings = []
+    warnings = [*dict.fromkeys(said for price in prices.values() for said in price.warnings)]
+    warnings += unknown_costs(prices, log.table)
     low, high = _PLAUSIBLE_USD_PER_MTOK
     for model in (model for model in prices if model in log.models):
         price, rows = prices[model], _billed_rows(model, log)
-        recorded = rows["cost_usd"].sum()
-        billed = row_costs(price, rows).sum()
+        costs = by_rates(price, rows)
+        recorded, billed = rows["cost_usd"][~np.isnan(costs)].sum(), np.nansum(costs)
         counted = not rows["tokens_estimated"].any() and rows["output_tokens"].notna().all()
-        if recorded and counted and price.source != _FITTED and abs(billed / recorded - 1) > _DISAGREEMENT:
+        if recorded and counted and price.source != FITTED and abs(billed / recorded - 1) > _DISAGREEMENT:
             warnings.append(
                 f"The price of {model} ({price.source or 'as given'}) disagrees with the log's cost_usd: its "
                 f"calls come to ${billed:.4g}, and the log says ${recorded:.4g}. The figures use the price."
@@ -152,24 +125,6 @@ def price_warnings(prices: Mapping[str, Price], log: "Log") -> list[str]:
             "give --prices."
         )
     return warnings
-
-
-def row_costs(price: Price, rows: pd.DataFrame) -> Floats:
-    """What each row of an outcome table costs at this price."""
-    names = ["input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens"]
-    return np.asarray(price.cost_usd(*rows.reindex(columns=names).fillna(0).to_numpy(float).T), float)
-
-
-def _fault(model: str, fields: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The column at fault in a row of a price list, and what is wrong."""
-    for name in AMOUNTS:
-        if name in REQUIRED_RATES and name not in fields:
-            return name, f"{model} has no price (write 0 if it is free)"
-        if fields.get(name, 0) > MAX_USD:
-            return name, f"{fields[name]:g} is too large to be a real price"
-    if fields.get("cap_effect", "cuts") not in get_args(CapEffect):
-        return "cap_effect", f"{fields['cap_effect']!r} is not one of {', '.join(get_args(CapEffect))}"
-    return None
 
 
 def _limits(price: Price | None) -> dict[str, Any]:
@@ -218,6 +173,8 @@ def _fitted(model: str, log: "Log") -> Price | None:
     rows = _billed_rows(model, log)
     if rows.empty:
         return None
+    if not (charged := has_charges(rows)).all():
+        rows = rows[~charged]
     cached, cost = rows["cached_input_tokens"], rows["cost_usd"].to_numpy()
     tokens = np.column_stack([rows["input_tokens"] - cached, rows["output_tokens"].fillna(0), cached]) / 1e6
     rates, _ = nnls(tokens, cost)
@@ -231,5 +188,5 @@ def _fitted(model: str, log: "Log") -> Price | None:
         paid_out,
         paid_cached if cached.any() else None,
         float(per_call),
-        source=_FITTED,
+        source=FITTED,
     )

@@ -12,6 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
+from capwise.readers.expansion import require_dense, require_modest_workbook
 from capwise.readers.parquet import as_text
 from capwise.readers.streams import MAX_LINE_CHARS, lines, open_text
 
@@ -45,6 +46,7 @@ def read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
 def read_workbook(path: Path, expected: Collection[str]) -> pd.DataFrame:
     """As `read_delimited`, from the one sheet that names the most expected columns."""
     try:
+        require_modest_workbook(path)
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             found = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
     except CalamineError as error:
@@ -115,6 +117,7 @@ def _under_header(
 ) -> Iterator[tuple[int, list[str]]]:
     """The header, then each row that holds anything, padded to the header's width."""
     header: list[str] = []
+    kept = given = 0
     for number, row in rows:
         if number == header_row:
             header = row
@@ -125,4 +128,7 @@ def _under_header(
                 f"{path}, row {number} has {len(row)} cells under a header of {len(header)}: "
                 f"put quotes around cells that hold {delimiter!r}."
             )
+        kept, given = kept + 1, given + len(row)
+        if len(row) < len(header):
+            require_dense(path, kept, len(header), given)
         yield number, row if len(row) == len(header) else (row + [""] * len(header))[: len(header)]

@@ -1,7 +1,7 @@
 """Parquet: the versioned file that capwise writes, and reading one a column at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain, replacing
+from capwise.readers.expansion import FREE_CELLS, MAX_EXPANSION
 
-TABLE_VERSION = 2
+TABLE_VERSION = 3
 _VERSION_KEY = b"capwise.table_version"
 _BATCH_ROWS = 2**15
 _BATCH_BYTES = 16 * 2**20
@@ -33,6 +34,11 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
                 raise CapwiseError(
                     f"{path} is a table of version {version.decode(errors='replace')}, and this capwise "
                     f"reads up to version {TABLE_VERSION}: upgrade capwise."
+                )
+            cells = file.metadata.num_rows * file.metadata.num_columns
+            if table_version(file) is None and cells > max(FREE_CELLS, MAX_EXPANSION * path.stat().st_size):
+                raise CapwiseError(
+                    f"{path} expands to over the limit of {MAX_EXPANSION} cells for each byte."
                 )
             yield file
     except (pa.ArrowException, OSError) as error:
@@ -101,9 +107,9 @@ def _read_encoded(file: pq.ParquetFile, name: str) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(pa.concat_arrays(codes), known)
 
 
-def write_parquet(frame: pd.DataFrame, path: Path) -> None:
+def write_parquet(frame: pd.DataFrame, path: Path, inputs: Iterable[str | Path] = ()) -> None:
     table = pa.table({str(name): _storable(values) for name, values in frame.items()})
-    with replacing(path) as scratch:
+    with replacing(path, inputs=inputs) as scratch:
         table = table.replace_schema_metadata({_VERSION_KEY: str(TABLE_VERSION)})
         pq.write_table(table, scratch, compression="zstd")
 
@@ -112,10 +118,11 @@ def _storable(values: pd.Series) -> pa.Array:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return pa.array(values.astype("str"))
     try:
-        array = pa.array(values, from_pandas=True)
-        pq.write_table(pa.table({"probe": array[:0]}), pa.BufferOutputStream())
-    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
-        # Cells of mixed shapes have no Parquet type.
+        array, probe = pa.array(values, from_pandas=True), pa.BufferOutputStream()
+        pq.write_table(pa.table({"probe": array[:0]}), probe)
+        pq.ParquetFile(pa.BufferReader(probe.getvalue())).read()
+    except (pa.ArrowException, OSError, OverflowError, UnicodeEncodeError):
+        # Cells of mixed shapes have no Parquet type, and deeply nested ones none that can be read again.
         return pa.array(values.map(as_text, na_action="ignore"), pa.large_string(), from_pandas=True)
     return array
 

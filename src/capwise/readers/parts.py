@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from capwise.core.errors import CapwiseError
 from capwise.core.finish import is_refusal, normalise_finish_reason
+from capwise.core.usage import CHARGES
 from capwise.readers import cells
-from capwise.readers.parquet import read_batches
+from capwise.readers.parquet import TABLE_VERSION, read_batches
 from capwise.readers.requests import read_requests
 
 LABELS = (
     *("question_id", "question", "request", "domain", "model", "finish_reason"),
-    *("thinking", "prompt_hash", "error", "served_model", "model_id"),
+    *("thinking", "prompt_hash", "error", "served_model", "model_id", "estimated_only"),
 )
 COUNTS = (
     "input_tokens",
@@ -24,6 +25,7 @@ COUNTS = (
     "reasoning_tokens",
     "cached_input_tokens",
     "cache_write_tokens",
+    *CHARGES,
     "total_tokens",
     "repeat",
 )
@@ -34,9 +36,18 @@ CORE = (*LABELS, *COUNTS, *AMOUNTS, "max_tokens", "correct", "tokens_estimated",
 # No call comes near these, though an agent's run can read a long context hundreds of times.
 _MOST = {"output_tokens": 1e8, "reasoning_tokens": 1e8, "repeat": 1e18, "cost_usd": 1e5}
 _MOST_TOKENS = 1e9
-TEXTS = ("response", "reference", "answer", "reasoning", "tool_calls", "grader")
+TEXTS = (
+    "response",
+    "reference",
+    "answer",
+    "reasoning",
+    "tool_calls",
+    "grader",
+    "reply_media",
+    "allowed_models",
+)
 # Worked out on every reading, so never stored.
-DERIVED = ("cap", "truncated", "cut_by")
+DERIVED = ("cap", "truncated", "cut_by", "billed_tier")
 _BLANKS = ("none", "null", "nan", "na", "n/a", "-")
 _NO_ERROR = (*_BLANKS, "false", "no", "0", "ok", "{}", "[]")
 FINISH_REASON = pd.CategoricalDtype(["stop", "length", "tool_calls", "error"])
@@ -102,11 +113,17 @@ def split_sheet(sheet: pd.DataFrame, path: Path | None) -> tuple[pd.DataFrame, P
 
 
 def _own_columns(sheet: pd.DataFrame) -> list[str]:
-    """Columns that bear a name of the table's but mean something else, as any may in a table of version 1."""
+    """Columns that bear a name of the table's but mean something else, as any may in an older table."""
+    version = sheet.attrs.get("version") or TABLE_VERSION
     flags = [name for name in _NEW_FLAGS if name in sheet]
-    if sheet.attrs.get("version") == 1:
-        return [name for name in ("request", *flags) if name in sheet]
-    return [name for name in flags if sheet[name].notna().any() and not cells.mostly_scores(sheet, name)]
+    own = [
+        name for name in CHARGES if name in sheet and (version < 3 or not cells.mostly_numbers(sheet, name))
+    ]
+    if version == 1:
+        return own + [name for name in ("request", *flags) if name in sheet]
+    return own + [
+        name for name in flags if sheet[name].notna().any() and not cells.mostly_scores(sheet, name)
+    ]
 
 
 def _typed(sheet: pd.DataFrame, name: str) -> pd.Series:

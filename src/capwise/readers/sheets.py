@@ -14,6 +14,7 @@ import pandas as pd
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.readers.delimited import MAX_COLUMNS, column_name, read_delimited, read_workbook
+from capwise.readers.expansion import require_dense
 from capwise.readers.parquet import open_parquet, read_column, table_version
 from capwise.readers.streams import is_json_lines, json_records, suffix
 
@@ -65,10 +66,17 @@ def read_parquet_sheet(
 def records_sheet(records: Iterable[tuple[int, Mapping[str, Any]]], source: str, unit: str) -> pd.DataFrame:
     """A sheet of numbered JSON objects. Cells keep their JSON types."""
     rows = [(number, record) for number, record in records if record]
-    if len({key for _, record in rows for key in record}) > MAX_COLUMNS:
+    columns = len({key for _, record in rows for key in record})
+    if columns > MAX_COLUMNS:
         raise CapwiseError(f"{source} is over the limit of {MAX_COLUMNS:,} columns.")
+    require_dense(source, len(rows), columns, sum(len(record) for _, record in rows))
     frame = pd.DataFrame([record for _, record in rows], index=[number for number, _ in rows], dtype=object)
     return as_sheet(frame, source, unit)
+
+
+def sheet_records(sheet: pd.DataFrame) -> dict[Hashable, dict[Any, Any]]:
+    """Each row by its number, with None for an empty cell."""
+    return sheet.astype(object).where(sheet.notna(), None).to_dict("index")
 
 
 def as_sheet(frame: pd.DataFrame, source: str, unit: str = "row") -> pd.DataFrame:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from capwise.core.errors import CapwiseError
+from capwise.readers.expansion import require_modest_gzip
 
 MAX_LINE_CHARS = 64 * 2**20
 MAX_DOCUMENT_CHARS = 2**30
-MAX_DEPTH = 100
+MAX_DEPTH = 150  # room for a request at its own limit, inside a row or a tool's record
 _PEEK_CHARS = 2**20
 
 
@@ -31,6 +32,8 @@ def open_text(path: Path) -> Iterator[IO[str]]:
     """UTF-8 text, unpacked if the name ends in .gz. Every kind of line end reads as a line feed."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        if opener is gzip.open:
+            require_modest_gzip(path)
         with opener(path, "rt", encoding="utf-8-sig") as stream:
             yield stream
     except UnicodeDecodeError as error:
@@ -41,11 +44,16 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         raise CapwiseError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def lines(stream: IO[str], source: object) -> Iterator[str]:
-    """The stream's lines, without ever holding one that is over the limit."""
+def lines(stream: IO[str], source: object, *, shorten: bool = False) -> Iterator[str]:
+    """The stream's lines. One over the limit is never held whole: it is an error, unless `shorten`."""
     for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARS + 1), ""), 1):
-        if len(line) > MAX_LINE_CHARS:
-            raise CapwiseError(f"{source}, line {number} is over the limit of {MAX_LINE_CHARS >> 20} MiB.")
+        rest = line
+        while len(rest) > MAX_LINE_CHARS:
+            if not shorten:
+                raise CapwiseError(
+                    f"{source}, line {number} is over the limit of {MAX_LINE_CHARS >> 20} MiB."
+                )
+            rest = "" if rest.endswith("\n") else stream.readline(MAX_LINE_CHARS + 1)
         yield line
 
 

@@ -1,20 +1,24 @@
 """Rows from the bodies of chat completions, completions, responses and Anthropic's messages."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from capwise.core.completion import CAP_SPENT, FILTERED, MALFORMED, mean_logprob
+from capwise.core.completion import mean_logprob, media_kind
+from capwise.core.faults import CAP_SPENT, FILTERED, MALFORMED
 from capwise.core.request import content_text
 from capwise.core.tokens import estimate_tokens
+from capwise.core.usage import read_usage
 from capwise.readers.formats.common import dig, dig_dict, dig_list, first, number
 from capwise.readers.parquet import as_text
 
 Json = dict[str, Any]
 
+CONTENT_KEYS = ("messages", "tools", "tool_choice", "response_format")
 CAP_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_OUTPUT_MEDIA = ("output_audio_tokens", "output_image_tokens")
 _THINKING_KEYS = ("reasoning_effort", "reasoning", "thinking", "output_config", "chat_template_kwargs")
 
 
@@ -72,6 +76,8 @@ def _messages(item: object) -> Iterator[Json]:
         yield {"role": "assistant", "content": None, "tool_calls": [tool_call(item)]}
     elif item.get("type") == "function_call_output":
         yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": as_text(item.get("output"))}
+    elif "role" in item and isinstance(item.get("parts"), list):
+        yield from _messages({"role": item["role"], "content": _blocks(item["parts"])})
     elif "role" in item and not isinstance(item.get("content"), list):
         yield item
     elif "role" in item:
@@ -89,6 +95,40 @@ def _messages(item: object) -> Iterator[Json]:
             yield item | {"content": parts or None} | ({"tool_calls": calls} if calls else {})
 
 
+def _blocks(parts: list[Any]) -> list[Any] | str:
+    """OpenTelemetry's parts of a message, as the content that was sent."""
+    blocks = []
+    for part in map(dig_dict, parts):
+        kind, content = part.get("type"), part.get("content")
+        if kind in ("text", "reasoning"):
+            blocks.append(
+                {"type": "text", "text": content}
+                if kind == "text"
+                else {"type": "thinking", "thinking": content}
+            )
+        elif kind == "tool_call":
+            blocks.append(part | {"type": "tool_use"})
+        elif kind == "tool_call_response":
+            result = as_text(first(part.get("response"), part.get("result"), ""))
+            blocks.append({"type": "tool_result", "tool_use_id": part.get("id"), "content": result})
+        elif kind in ("blob", "uri") and part.get("modality") == "image":
+            blocks.append(
+                {
+                    "type": "image",
+                    "image": part.get("uri") or f"data:{part.get('mime_type')};base64,{content}",
+                }
+            )
+        elif kind == "blob" and part.get("modality") == "audio":
+            sound = {
+                "data": content,
+                "format": str(part.get("mime_type")).rpartition("/")[2].replace("mpeg", "mp3"),
+            }
+            blocks.append({"type": "input_audio", "input_audio": sound})
+        else:
+            blocks.append(part)
+    return content_text(blocks) if [block.get("type") for block in blocks] == ["text"] else blocks
+
+
 def _part(part: Any) -> Any:
     kind = dig(part, "type")
     if isinstance(part, str) or kind in ("input_text", "output_text"):
@@ -103,10 +143,10 @@ def _part(part: Any) -> Any:
 
 def _tool(tool: Any) -> Any:
     schema = first(dig(tool, "parameters"), dig(tool, "input_schema"))
-    if schema is None:
+    if schema is None and (dig(tool, "type") != "function" or dig(tool, "name") is None):
         return tool
     named = {key: tool[key] for key in ("name", "description", "strict") if tool.get(key) is not None}
-    return {"type": "function", "function": {**named, "parameters": schema}}
+    return {"type": "function", "function": named | ({} if schema is None else {"parameters": schema})}
 
 
 def _tool_choice(choice: Any) -> Any:
@@ -130,6 +170,12 @@ def tool_call(call: Any) -> Json:
     return {"id": first(dig(call, "call_id"), dig(call, "id")), "type": "function", "function": function}
 
 
+def is_reply(cell: object) -> bool:
+    """Whether this is the whole body of an API's reply."""
+    whole = dig(cell, "object") == "response" or (dig(cell, "type") == "message" and dig(cell, "usage"))
+    return bool(whole) or dig(cell, "choices", 0) is not None
+
+
 def reply_rows(body: Json, cap: object, problem: object = None) -> list[Json]:
     """A row for each choice of a reply. `problem` is an error that came beside the body."""
     problem = problem or body.get("error") or dig(body, "choices", 0, "error")
@@ -139,10 +185,30 @@ def reply_rows(body: Json, cap: object, problem: object = None) -> list[Json]:
         rows = [_response(body)]
     else:
         rows = [_message(body)] if "content" in body else []
-    usage = usage_columns(dig_dict(body, "usage"))
+    usage = read_usage(body).columns()
     if problem or not rows:
         return [{**(rows[0] if rows else {}), **usage, **error_columns(problem or "There is no reply.", cap)}]
+    return with_usage(rows, usage, cap)
+
+
+def with_usage(rows: list[Json], usage: Json, cap: object) -> list[Json]:
+    """A call's choices, each with its part of the usage."""
     return [rows[0] | usage] if len(rows) == 1 else _share_usage(rows, usage, number(cap))
+
+
+def is_item(value: object) -> bool:
+    """Whether this is one of the items of a response's `output`."""
+    kind = str(dig(value, "type"))
+    return kind in ("message", "reasoning") or (kind.endswith("_call") and kind != "tool_call")
+
+
+def message_columns(message: Any) -> Json:
+    """A reply that is a chat message, perhaps in Anthropic's blocks or OpenTelemetry's parts."""
+    content = _blocks(message["parts"]) if dig_list(message, "parts") else dig(message, "content")
+    plain = _choice(
+        {"message": dig_dict(message) | {"content": content}, "finish_reason": dig(message, "finish_reason")}
+    )
+    return plain | {name: value for name, value in _message({"content": content}).items() if value}
 
 
 def error_columns(problem: object, cap: object) -> Json:
@@ -159,39 +225,18 @@ def error_columns(problem: object, cap: object) -> Json:
     return {"finish_reason": "error", "error": as_text(message)}
 
 
-def usage_columns(usage: Json) -> Json:
-    def detail(name: str, *sides: str) -> Any:
-        return first(*(dig(usage, f"{side}_tokens_details", name) for side in sides))
-
-    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-    sent = first(usage.get("prompt_tokens"), usage.get("input_tokens"))
-    if "prompt_tokens" not in usage and number(sent) is not None:
-        sent = sum(number(part) or 0 for part in (sent, read, written))  # Anthropic counts the cache apart
-    return {
-        "input_tokens": sent,
-        "output_tokens": first(usage.get("completion_tokens"), usage.get("output_tokens")),
-        "total_tokens": usage.get("total_tokens"),
-        "reasoning_tokens": first(
-            detail("reasoning_tokens", "completion", "output"), detail("thinking_tokens", "output")
-        ),
-        "cached_input_tokens": first(
-            detail("cached_tokens", "prompt", "input"), read, usage.get("prompt_cache_hit_tokens")
-        ),
-        "cache_write_tokens": first(written, detail("cache_write_tokens", "prompt", "input")) or None,
-    }
-
-
 def _share_usage(rows: list[Json], usage: Json, cap: float | None) -> list[Json]:
     """Usage covers all choices: a cut one took the cap, and the others share the rest by their length."""
-    billed, sent, total = (number(usage[name]) for name in ("output_tokens", "input_tokens", "total_tokens"))
-    shared = usage | dict.fromkeys(("output_tokens", "total_tokens", "reasoning_tokens"))
+    billed = usage.get("output_tokens")
+    shared = usage | dict.fromkeys(("output_tokens", "reasoning_tokens", "cost_usd"))
+    shared |= {name: usage[name] // len(rows) for name in usage.keys() & _OUTPUT_MEDIA}
     rows = [{**row, **shared, "repeat": at, "tokens_estimated": True} for at, row in enumerate(rows)]
     if billed is None:
         return rows
-    if sent and total:
-        billed = max(billed, total - sent)
-    cut = np.array([row["finish_reason"] == "length" for row in rows])
-    texts = (as_text([row["response"], row["reasoning"] or "", row["tool_calls"] or ""]) for row in rows)
+    cut = np.array([row.get("finish_reason") == "length" for row in rows])
+    texts = (
+        as_text([row["response"], row.get("reasoning") or "", row.get("tool_calls") or ""]) for row in rows
+    )
     shares = np.array([estimate_tokens(text) for text in texts], float)
     if cap and not cut.all() and cut.sum() * cap < billed:
         shares = np.where(cut, cap, shares * (billed - cut.sum() * cap) / shares[~cut].sum())
@@ -206,11 +251,19 @@ def _joined(parts: object, key: str = "text") -> str:
     return "".join(content_text(dig(part, key)) for part in parts)
 
 
+def media(parts: Iterable[object]) -> str | None:
+    """What a reply holds besides text, by the types of its parts."""
+    kinds = " ".join(str(dig(part, "modality") or dig(part, "type")) for part in parts)
+    return next((kind for kind in ("audio", "image", "video") if kind in kinds), None)
+
+
 def _choice(choice: Any) -> Json:
     message = dig_dict(choice, "message")
     legacy = [tool_call(message["function_call"])] if message.get("function_call") else None
+    said = _joined(message.get("content") or message.get("refusal") or dig(choice, "text"))
     return {
-        "response": _joined(message.get("content") or message.get("refusal") or dig(choice, "text")),
+        "response": said or content_text(dig(message, "audio", "transcript")),
+        "reply_media": media_kind(message),
         "reasoning": message.get("reasoning") or message.get("reasoning_content"),
         "tool_calls": message.get("tool_calls") or legacy,
         "finish_reason": dig(choice, "finish_reason"),
@@ -227,6 +280,7 @@ def _response(body: Json) -> Json:
     ended = "tool_calls" if calls and body.get("status") == "completed" else body.get("status")
     return {
         "response": _joined(parts) or _joined(parts, "refusal"),
+        "reply_media": media([*items, *parts]),
         "reasoning": None,
         "tool_calls": calls or None,
         "finish_reason": first(dig(body, "incomplete_details", "reason"), ended),
@@ -239,6 +293,7 @@ def _message(body: Json) -> Json:
     blocks = dig_list(body, "content")
     return {
         "response": _joined(blocks),
+        "reply_media": media(blocks),
         "reasoning": _joined(blocks, "thinking") or None,
         "tool_calls": [tool_call(block) for block in blocks if dig(block, "type") == "tool_use"] or None,
         "finish_reason": body.get("stop_reason"),

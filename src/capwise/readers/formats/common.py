@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.readers.delimited import column_name
 from capwise.readers.parts import CORE, TEXTS
+from capwise.readers.streams import parse_json
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ def dig_dict(value: Any, *keys: str | int) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
+def parsed(value: Any) -> Any:
+    """An export may hold an object or a list as JSON in text. Other text stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(CapwiseError):
+            return parse_json(value, "")
+    return value
+
+
 def first(*values: Any) -> Any:
     """The first that is not None: a temperature of 0 is a value."""
     return next((value for value in values if value is not None), None)
@@ -72,12 +82,17 @@ def number(value: Any) -> float | None:
         return None
 
 
+def whole_number(value: Any) -> int | None:
+    found = number(value)
+    return None if found is None else int(found)
+
+
 def own_columns(metadata: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
     """A tool's metadata as columns of the user's own, less those that would pass for the table's."""
     named = {
         column_name(name): value for name, value in metadata.items() if isinstance(value, str | int | float)
     }
-    taken = {*CORE, *TEXTS, "logprob", "base_url", "extra_body", "revision"} - {*keep}
+    taken = {*CORE, *TEXTS, "logprob", "base_url", "extra_body", "revision", "service_tier"} - {*keep}
     return {name: value for name, value in named.items() if name not in taken and value != ""}
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from capwise.core.errors import CapwiseError
 from capwise.readers.delimited import column_name
-from capwise.readers.formats import batches, inspect_ai, litellm, lm_eval, mirror, promptfoo, table
+from capwise.readers.formats import batches, inspect_ai, litellm, lm_eval, mirror, promptfoo, table, traces
 from capwise.readers.formats.common import Loaded, NotALogError, ReadOptions, dig
 from capwise.readers.sheets import JSON_SUFFIXES, SUFFIXES
 from capwise.readers.streams import first_record, json_records, open_text, suffix
@@ -31,7 +31,7 @@ def load_files(paths: Sequence[Path], options: ReadOptions, passed: list[Path]) 
                 requests.append(path)
             elif batches.is_result(head):
                 results.append(path)
-            elif mirror.is_line(head):
+            elif mirror.is_line(head) or (head is None and mirror.starts_file(path)):
                 mirrored.append(path)
             elif lm_eval.is_results(head):
                 if not (samples := lm_eval.samples_of(path)):
@@ -67,6 +67,8 @@ def _load(path: Path, head: object, options: ReadOptions) -> Loaded:
         return lm_eval.read(path, options)
     if promptfoo.is_log(head):
         return promptfoo.read(path, head, options)
+    if "question" not in options.columns and (trace := traces.from_json(path, head)):
+        return trace.loaded(path, str(path))
     if litellm.is_record(dig(head, "data", 0) or head) and "question" not in options.columns:
         return litellm.read(path, str(path), json_records(path, "data"))
     if (

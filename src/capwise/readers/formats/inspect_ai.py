@@ -11,6 +11,7 @@ from typing import Any
 
 from capwise.core.errors import CapwiseError
 from capwise.core.request import Request, content_text, question_id, question_text
+from capwise.core.usage import read_usage
 from capwise.core.wording import count
 from capwise.readers.formats import chat
 from capwise.readers.formats.common import (
@@ -143,6 +144,8 @@ def _row(sample: Any, header: Any) -> dict[str, Any]:
         **_spent(sample, calls),
         "served_model": output.get("model"),
         "response": None if content is None else content_text(content),
+        "reply_media": chat.media(dig_list(content)),
+        "time": first(dig(calls, 0, "timestamp"), dig(sample, "started_at")),
         "reasoning": "\n".join(thoughts) or None,
         "tool_calls": [chat.tool_call(call) for call in dig_list(message, "tool_calls")] or None,
         "reference": (target[0] if isinstance(target, list) and len(target) == 1 else target) or None,
@@ -173,8 +176,12 @@ def _spent(sample: Any, calls: list[Any]) -> dict[str, Any]:
         outputs = billed[: _turns(sample) + _met_a_limit(sample)] or outputs
     spent: dict[str, float] = {}
     for output in outputs:
-        figures = _usage(dig_dict(output, "usage")) | {"latency_s": number(output.get("time"))}
-        spent |= {name: spent.get(name, 0) + value for name, value in figures.items() if value is not None}
+        figures = read_usage(output).columns() | {"latency_s": number(output.get("time"))}
+        spent |= {
+            name: spent.get(name, 0) + value
+            for name, value in figures.items()
+            if isinstance(value, int | float)
+        }
     return {**spent, "agent_run": len(outputs) > 1 or None}
 
 
@@ -226,25 +233,6 @@ def _resolved(value: Any, sample: Any) -> Any:
         key = value.partition("://")[2]
         return first(dig(sample, "attachments", key), dig(sample, "transcript", "content", key), value)
     return value
-
-
-def _usage(usage: dict[str, Any]) -> dict[str, Any]:
-    counts = {name: int(as_text(value)) for name, value in usage.items() if _COUNT.fullmatch(as_text(value))}
-    if "input_tokens" not in counts:
-        return {}
-    sent, written = counts["input_tokens"], counts.get("output_tokens", 0)
-    cached, stored = counts.get("input_tokens_cache_read", 0), counts.get("input_tokens_cache_write", 0)
-    # Input leaves out cached tokens, except in old logs, where it adds up to the total without them.
-    if counts.get("total_tokens") != sent + written:
-        sent += cached + stored
-    return {
-        "input_tokens": sent,
-        "output_tokens": written,
-        "total_tokens": counts.get("total_tokens"),
-        "cached_input_tokens": cached,
-        "cache_write_tokens": stored or None,
-        "reasoning_tokens": counts.get("reasoning_tokens"),
-    }
 
 
 def _scores(sample: Any) -> dict[tuple[str, ...], tuple[object, object]]:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capwise.core.errors import CapwiseError
+from capwise.core.usage import read_usage
 from capwise.core.wording import count
 from capwise.readers.delimited import column_name
 from capwise.readers.formats import chat
@@ -61,6 +62,7 @@ def read(path: Path | None, source: str, records: Iterable[tuple[Any, Any]]) -> 
             # A cost of 0 is what LiteLLM books for a model that it has no price for.
             "cost_usd": cost if cost and len(replies) == 1 else None,
             "latency_s": _seconds(record),
+            "time": record.get("start_time"),
             **{key: record.get(key) for key in ("correct", "reference", "domain")},
         }
         rows += [(place, asked | called | reply) for reply in replies]
@@ -123,7 +125,7 @@ def _replies(record: Mapping[str, Any], metadata: Mapping[str, Any], cap: object
         return [chat.error_columns(problem, cap)]
     if not body and number(counted["completion_tokens"]):
         text = response if isinstance(response, str) and response not in ("{}", _REDACTED) else None
-        return [{"response": text, **chat.usage_columns(usage)}]
+        return [{"response": text, **read_usage({"usage": usage}).columns()}]
     return chat.reply_rows(body | {"usage": usage}, cap)
 
 

@@ -8,10 +8,12 @@ from statistics import fmean
 from typing import Any
 
 from capwise.core.errors import CapwiseError
-from capwise.core.wording import count
+from capwise.core.usage import read_usage
+from capwise.core.wording import count, some
 from capwise.readers.formats import chat
 from capwise.readers.formats.common import (
     Loaded,
+    NotALogError,
     ReadOptions,
     choose_score,
     dig,
@@ -23,7 +25,7 @@ from capwise.readers.formats.common import (
 )
 from capwise.readers.parquet import as_text
 from capwise.readers.sheets import records_sheet
-from capwise.readers.streams import json_records
+from capwise.readers.streams import json_records, open_text, suffix
 
 FORMAT = "promptfoo"
 _ERROR = 2  # `failureReason`; 1 is an assertion that failed, whose reason is in `error` too
@@ -32,6 +34,17 @@ _JUDGED = re.compile(
 )
 _ROUTE = re.compile(r"^([\w-]+):(?:(?:chat|messages|responses|completion):)?")
 _CONTENT = ("tools", "tool_choice", "response_format")
+# The providers that get a cap when the config sets none, and the models of theirs that do not.
+_DEFAULT_CAP, _DEFAULT_THINKING_CAP = 1024, 2048
+_CAPPED = re.compile(
+    r"(openai|azure|azureopenai|anthropic):(?!assistant|image|realtime|embedding|claude-(code|agent))"
+)
+_REASONS = re.compile(r"[:/](o\d|gpt-([5-9]|oss)|codex|claude-[a-z]+-[5-9])|reason|deepseek-r")
+# Claude's thinking ends in its signature. Any other's ends at a blank line.
+_SIGNED = re.compile(
+    r"\s*(?:Thinking: (.*?)\nSignature: \S*|Redacted Thinking: \S*)(?:\n\n|\s*\Z)", re.DOTALL
+)
+_CSV_HEADER = re.compile(r"\[[^]\n]{1,200}\].*\bstatus\W+score\W+named.?scores\b", re.IGNORECASE | re.DOTALL)
 
 _Json = dict[str, Any]
 
@@ -39,6 +52,17 @@ _Json = dict[str, Any]
 def is_log(document: object) -> bool:
     result = first(dig(document, "results", "results", 0), dig(document, "results", 0), document)
     return isinstance(result, dict) and {"provider", "prompt", "success"} <= result.keys()
+
+
+def refuse_csv(path: Path) -> None:
+    if suffix(path) in (".csv", ".tsv"):
+        with open_text(path) as stream:
+            start = stream.read(2**14)
+        if "named" in start.lower() and _CSV_HEADER.search(start):
+            raise NotALogError(
+                f"{path} is promptfoo's CSV, which has no tokens or finish reasons: "
+                "export JSON, with promptfoo eval --output results.json."
+            )
 
 
 def read(path: Path, head: object, options: ReadOptions) -> Loaded:
@@ -56,6 +80,7 @@ def read(path: Path, head: object, options: ReadOptions) -> Loaded:
         if all(c.get(key) == configs[0].get(key) for c in configs)
     }
     rows, cached = [], 0
+    uncapped: dict[tuple[str, int], list[_Json]] = {}
     for place, result in results.items():
         model, config = providers[_column(result)]
         own = dig_dict(result, "prompt", "config")
@@ -73,13 +98,40 @@ def read(path: Path, head: object, options: ReadOptions) -> Loaded:
             "base_url": config.get("apiBaseUrl"),
             **_reply(result, asked["max_tokens"]),
         }
-        rows.append((place, row | ({} if row.get("error") else _label(result, score))))
+        rows.append((place, row := row | ({} if row.get("error") else _label(result, score))))
+        # JSON Lines has no config, so there the cap is unknown.
+        if listed and asked["max_tokens"] is None and (cap := _default_cap(result, body)):
+            uncapped.setdefault((model, cap), []).append(row)
     if not rows:
         raise CapwiseError(f"{path} holds no results.")
-    from_cache = (
-        f"promptfoo's cache gave {count(cached, 'reply')}, without tokens or cost: run it with --no-cache."
-    )
-    return Loaded(path, FORMAT, records_sheet(rows, str(path), "result"), [from_cache] if cached else [])
+    warnings = _assume_caps(uncapped)
+    if cached:
+        warnings.append(
+            f"promptfoo's cache gave {count(cached, 'reply')} with no tokens or cost: use --no-cache."
+        )
+    return Loaded(path, FORMAT, records_sheet(rows, str(path), "result"), warnings)
+
+
+def _default_cap(result: _Json, config: _Json) -> int | None:
+    provider = str(dig(result, "provider", "id")).lower()
+    if not _CAPPED.match(provider) or config.get("omitDefaults"):
+        return None
+    thinks = dig(config, "thinking", "type") in ("enabled", "adaptive")
+    if provider.startswith("anthropic") and thinks:
+        return _DEFAULT_THINKING_CAP
+    return None if _REASONS.search(provider) or config.get("isReasoningModel") else _DEFAULT_CAP
+
+
+def _assume_caps(uncapped: dict[tuple[str, int], list[_Json]]) -> list[str]:
+    """An environment variable can raise the default, as a longer reply shows."""
+    assumed = []
+    for (model, cap), rows in uncapped.items():
+        if all((row.get("output_tokens") or 0) <= cap for row in rows):
+            assumed.append(f"{cap:,} for {model}")
+            for row in rows:
+                row["max_tokens"] = cap
+    said = f"The config sets no max_tokens, so promptfoo's default is assumed: {some(assumed)}."
+    return [said] if assumed else []
 
 
 def _column(result: _Json) -> tuple[str, str, str]:
@@ -134,8 +186,11 @@ def _reply(result: _Json, cap: object) -> _Json:
     calls = output if dig(output, 0, "function") else dig(output, "tool_calls")
     text = dig(output, "content") if calls else output
     logprobs = [value for value in dig_list(response, "logProbs") if isinstance(value, int | float)]
+    thinking, text = _split_thinking(text, response) if isinstance(text, str) else (None, text)
     row = {
         "response": "" if text is None else text,
+        "reasoning": thinking,
+        "reply_media": chat.media({"type": key} for key in response if response[key]),
         "tool_calls": calls,
         "finish_reason": response.get("finishReason"),
         "refused": bool(response.get("isRefusal")) or None,
@@ -143,18 +198,31 @@ def _reply(result: _Json, cap: object) -> _Json:
     }
     if response.get("cached"):
         return row
-    usage, latency_ms = dig_dict(response, "tokenUsage"), number(result.get("latencyMs"))
-    details = dig_dict(usage, "completionDetails")
+    latency_ms = number(result.get("latencyMs"))
     return row | {
-        "input_tokens": usage.get("prompt"),
-        "output_tokens": usage.get("completion"),
-        "total_tokens": usage.get("total") if usage.get("prompt") else None,
-        "reasoning_tokens": details.get("reasoning"),
-        "cached_input_tokens": first(details.get("cacheReadInputTokens"), usage.get("cached")),
-        "cache_write_tokens": details.get("cacheCreationInputTokens") or None,
+        **read_usage({"usage": response.get("tokenUsage")}).columns(),
         "cost_usd": first(response.get("cost"), result.get("cost") or None),
         "latency_s": latency_ms and latency_ms / 1000,
     }
+
+
+def _split_thinking(output: str, response: _Json) -> tuple[str | None, str]:
+    """The thinking that promptfoo puts before a reply, and the reply."""
+    thoughts, end = [], 0
+    while signed := _SIGNED.match(output, end):
+        thoughts.append(signed[1] or "")
+        end = signed.end()
+    if thoughts or not output.startswith("Thinking: "):
+        return "\n".join(thoughts) or None, output[end:]
+    # Both may have paragraphs. The server's count of the thinking's tokens tells which blank line parts them.
+    text = output.removeprefix("Thinking: ")
+    blanks = [found.start() for found in re.finditer("\n\n", text)] or [len(text)]
+    usage = read_usage({"usage": response.get("tokenUsage")})
+    share = (
+        usage.reasoning_tokens / usage.output_tokens if usage.reasoning_tokens and usage.output_tokens else 0
+    )
+    end = min(blanks, key=lambda blank: abs(blank - share * len(text)))
+    return text[:end], text[end + 2 :]
 
 
 def _label(result: _Json, score: str) -> _Json:

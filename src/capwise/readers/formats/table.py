@@ -1,5 +1,6 @@
 """The outcome table itself, and any other table through a mapping of its columns."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,16 +8,27 @@ import pandas as pd
 
 from capwise.core.errors import CapwiseError
 from capwise.core.request import question_text
+from capwise.core.usage import read_usage
 from capwise.core.wording import some
+from capwise.readers import cells
 from capwise.readers.delimited import column_name
-from capwise.readers.formats import chat, litellm, routellm, routerbench
-from capwise.readers.formats.common import Loaded, NotALogError, ReadOptions, dig, dig_dict
+from capwise.readers.formats import chat, litellm, promptfoo, routellm, routerbench, traces
+from capwise.readers.formats.common import Loaded, NotALogError, ReadOptions, dig, parsed
 from capwise.readers.parts import CORE, LABELS, TEXTS
-from capwise.readers.sheets import PARQUET_SUFFIXES, read_parquet_sheet, read_sheet, require_columns
-from capwise.readers.spellings import KNOWN, converted, usual_columns
+from capwise.readers.sheets import (
+    PARQUET_SUFFIXES,
+    read_parquet_sheet,
+    read_sheet,
+    require_columns,
+    sheet_records,
+)
+from capwise.readers.spellings import KNOWN, converted, converted_counts, usual_columns, usual_counts
 from capwise.readers.streams import suffix
+from capwise.readers.totals import without_totals
 
 FORMAT = "table"
+# Columns that may hold a call's usage as an object.
+_USAGES = ("usage", "usage_metadata", "usage_details", "token_usage", "gen_ai", "attributes")
 
 
 def read(source: Path | pd.DataFrame, options: ReadOptions) -> Loaded:
@@ -25,13 +37,26 @@ def read(source: Path | pd.DataFrame, options: ReadOptions) -> Loaded:
         sheet = read_parquet_sheet(path, only=(*CORE, "logprob"), compact=LABELS)
         headers, ours = sheet.attrs["headers"], sheet.attrs["version"] is not None
         if all(name in sheet for name in _required(sheet)) and (
-            ours or not (usual_columns(headers) or "usage" in headers)
+            ours or not (usual_columns(headers) or usual_counts(headers) or headers.keys() & _USAGES)
         ):
             return Loaded(path, FORMAT, sheet)
-    sheet = read_sheet(source, {*CORE, *TEXTS, *KNOWN, *map(column_name, options.columns.values())})
+    expected = {*CORE, *TEXTS, *KNOWN, "trace_id", "start_time", *map(column_name, options.columns.values())}
+    if path is not None:
+        promptfoo.refuse_csv(path)
+    sheet = read_sheet(source, expected)
+    warnings: list[str] = []
+    if not sheet.attrs.get("version"):
+        key = options.columns.get("model") or usual_columns(sheet.columns).get("model", "model")
+        sheet, warnings = without_totals(sheet, column_name(key))
+    loaded = _by_columns(path, sheet, options)
+    return replace(loaded, warnings=[*warnings, *loaded.warnings])
+
+
+def _by_columns(path: Path | None, sheet: pd.DataFrame, options: ReadOptions) -> Loaded:
     if litellm.is_record(dict.fromkeys(sheet.columns)) and "question" not in options.columns:
-        records = sheet.astype(object).where(sheet.notna(), None).to_dict("index")
-        return litellm.read(path, sheet.attrs["source"], records.items())
+        return litellm.read(path, sheet.attrs["source"], sheet_records(sheet).items())
+    if "question" not in options.columns and (trace := traces.from_sheet(sheet)):
+        return trace.loaded(path, sheet.attrs["source"])
     if routerbench.is_table(sheet):
         return routerbench.read(path, sheet)
     if {"model", "correct"}.isdisjoint([*options.columns, *options.values]) and routellm.is_table(sheet):
@@ -43,21 +68,23 @@ def _unpacked(sheet: pd.DataFrame) -> pd.DataFrame:
     """With columns for what the API's own objects hold, where a row has a reply's body or its `usage`."""
     found = []
     if "response" in sheet and sheet["response"].dtype == object:
-        bodies = sheet["response"].map(lambda cell: dig(cell, "choices", 0) is not None)
-        if bodies.any():
-            replies = pd.DataFrame(
-                [chat.reply_rows(body, None)[0] for body in sheet["response"][bodies]],
-                sheet.index[bodies],
-                dtype=object,
-            )
-            sheet = sheet.assign(response=sheet["response"].mask(bodies, replies["response"]))
+        whole = sheet["response"].map(chat.is_reply)
+        if whole.any():
+            rows = [{"response": None} | chat.reply_rows(body, None)[0] for body in sheet["response"][whole]]
+            replies = pd.DataFrame(rows, sheet.index[whole], dtype=object)
+            sheet = sheet.assign(response=sheet["response"].mask(whole, replies["response"]))
             found.append(replies)
-    if "usage" in sheet and sheet["usage"].dtype == object:
-        found.append(
-            pd.DataFrame(
-                [chat.usage_columns(dig_dict(cell)) for cell in sheet["usage"]], sheet.index, dtype=object
+    for name in [name for name in _USAGES if name in sheet]:
+        usages = [parsed(cell) for cell in sheet[name]]
+        if any(isinstance(usage, dict) for usage in usages):
+            outputs = sheet["output"] if "output" in sheet else [None] * len(sheet)
+            bodies = (
+                {"usage": {name: usage} if name == "gen_ai" else usage, "output": output}
+                for usage, output in zip(usages, outputs, strict=True)
             )
-        )
+            found.append(
+                pd.DataFrame([read_usage(body).columns() for body in bodies], sheet.index, dtype=object)
+            )
     for frame in found:
         added = {str(name): frame[name] for name in frame if name not in sheet and frame[name].notna().any()}
         sheet = sheet.assign(**added)
@@ -68,16 +95,21 @@ def _unpacked(sheet: pd.DataFrame) -> pd.DataFrame:
 def _respelled(sheet: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     """With the table's columns that the file has under another usual name, unless the user maps them."""
     used = [column_name(theirs) for theirs in options.columns.values()]
-    found = usual_columns(
-        [*(name for name in sheet.columns if name not in used), *options.columns, *options.values]
-    )
+    present = [*(name for name in sheet.columns if name not in used), *options.columns, *options.values]
+    counts = {
+        theirs: name
+        for theirs, name in usual_counts(present).items()
+        if theirs in sheet and cells.mostly_numbers(sheet, theirs)
+    }
+    counted = converted_counts(sheet, counts)
+    found = usual_columns(present)
     found = {name: theirs for name, theirs in found.items() if theirs in sheet and name not in sheet}
     # A label or a reply left under its old name would be open to checks, whatever the cap.
     moved = [found[name] for name in ("correct", "response") if name in found]
-    result = sheet.assign(**converted(sheet, found)).drop(columns=moved)
-    headers = sheet.attrs["headers"] | {
-        name: sheet.attrs["headers"][theirs] for name, theirs in found.items()
-    }
+    result = sheet.assign(**converted(sheet, found), **counted).drop(columns=moved)
+    origins = {name: theirs for theirs, name in counts.items() if name in counted} | found
+    headers = sheet.attrs["headers"] | {name: name for name in counted if name not in sheet}
+    headers |= {name: sheet.attrs["headers"][theirs] for name, theirs in origins.items()}
     result.attrs["headers"] = {name: header for name, header in headers.items() if name not in moved}
     if found.get("request") == "messages" and sheet["messages"].dtype == object:
         result["request"] = pd.Series(map(_asked, sheet.to_dict("records")), sheet.index, dtype=object)
