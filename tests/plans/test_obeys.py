@@ -1,3 +1,5 @@
+from uuid import UUID
+
 import pytest
 
 from capwise.core.arm import Arm
@@ -60,6 +62,47 @@ def test_a_reply_must_obey_its_own_request(asks, good, bad):
 def test_a_requests_schema_that_cannot_be_used_is_reported():
     asks = {"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "#/$defs/none"}}}}
     assert verdict("request", reply("{}", asks)) == "raised"
+
+
+def fitting(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+
+
+def branching(link, keyword="$ref", **root):
+    """30 parts, each of which leads three times to the next."""
+    parts = {f"d{n}": link({keyword: f"#/$defs/d{n + 1}"}) for n in range(30)}
+    return {"$defs": parts | {"d30": {"type": "object"}}, "$ref": "#/$defs/d0", **root}
+
+
+@pytest.mark.parametrize("joined", ["allOf", "anyOf"])
+def test_parts_that_share_a_part_are_judged_rightly_and_not_in_exponential_time(joined):
+    asks = fitting(branching(lambda reference: {joined: [reference] * 3}))
+    assert [verdict("request", reply(said, asks)) for said in ("{}", "[]")] == ["accepted", "rejected"]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        branching(lambda reference: {"allOf": [reference] * 3}, "$dynamicRef"),
+        branching(lambda ref: {"dependentSchemas": dict.fromkeys("abc", ref)}, unevaluatedProperties=False),
+        {"$ref": "#"},
+        {"description": "x" * 2**20},
+        *(
+            {"propertyNames": {"pattern": p}}
+            for p in ("b{900000}", "(b{900}){900}", "b{9000}" * 9, "(?x)b{9 9}")
+        ),
+    ],
+    ids=range(8),
+)
+def test_a_schema_that_would_take_all_time_or_memory_only_rejects_its_own_reply(schema, monkeypatch):
+    monkeypatch.setattr("capwise.plans.schema.TIMEOUT_S", 0.05)
+    assert verdict("request", reply('{"a": 1, "b": 1, "c": 1}', fitting(schema))) == "raised"
+
+
+def test_usual_patterns_and_anchors_are_read():
+    code = {"$anchor": "code", "pattern": r"^(?!0)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}
+    asks, good = fitting({"$defs": {"code": code}, "items": {"$ref": "#code"}}), str(UUID(int=2**127))
+    assert [verdict("request", reply(f'["{one}"]', asks)) for one in (good, "x")] == ["accepted", "rejected"]
 
 
 @pytest.mark.parametrize(

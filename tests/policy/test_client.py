@@ -1,7 +1,9 @@
 import asyncio
+import math
 import subprocess
 import sys
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from capwise.core.price import Price
 from capwise.policy.decisions import read_records
 from capwise.policy.limits import Pin
 from capwise.policy.policy import fixed_policy
+from tests import makers
 from tests.upstream import Response, Upstream, capped, completion, error
 
 PRICES = {"small": Price(1, 1), "big": Price(10, 10)}
@@ -96,7 +99,62 @@ def test_what_the_client_raises_is_a_failed_call_and_retry_after_holds(server):
     assert 100 < failed.retry_after_s <= 120
     server.script.append(error(500))
     assert [call.model for call in policy.run("q", server.call).calls] == ["small"]
-    assert [call.error for call in cascade().run("q", lambda body: 1 / 0).calls] == ["ZeroDivisionError"] * 2
+
+
+def raising(error):
+    def call(body):
+        raise error
+
+    return call
+
+
+@pytest.mark.parametrize("bug", [NameError, TypeError, KeyError, AttributeError])
+def test_a_bug_in_the_callers_own_call_is_raised_and_rests_no_model(bug):
+    policy = cascade()
+    for _ in range(4):
+        with pytest.raises(bug, match="mine"):
+            policy.run("q", raising(bug("mine")))
+        with pytest.raises(bug, match="mine"):
+            asyncio.run(policy.arun("q", raising(bug("mine"))))
+    assert [call.error for call in policy.run("q", raising(ConnectionError())).calls] == [
+        "ConnectionError"
+    ] * 2
+
+
+def test_a_dead_account_fails_over_and_rests(server):
+    dead = Response({"error": {"message": "Your credit balance is too low."}}, 400)
+    server.respond = lambda request: dead if request.body["model"] == "small" else completion()
+    policy = cascade()
+    assert [len(policy.run(f"q{n}", server.call).calls) for n in range(4)] == [2, 2, 2, 1]
+
+
+def test_an_error_that_only_quotes_the_request_renames_no_cap(server):
+    policy, words = (
+        cascade(stages=("small@9", "big")),
+        "max_tokens is not supported, use max_completion_tokens",
+    )
+    server.script.append(error(400, f"Unknown value: {words}"))
+    policy.run({"messages": ASKED, "stop": words}, server.call)
+    policy.run("q", server.call)
+    assert not any("max_completion_tokens" in request.body for request in server.requests)
+
+
+@pytest.mark.parametrize("writer", makers.MODELS)
+def test_each_model_gets_a_history_that_it_accepts(server, writer):
+    server.respond, messages = makers.strict, [*ASKED, *makers.step(writer, 1)]
+    for model in makers.MODELS:
+        policy = Policy.fixed(compose_plan([model]), {model: Price(1, 1)})
+        assert policy.run({"messages": messages, "n": 1}, server.call).status == "accepted"
+        assert "n" not in server.requests[-1].body
+        assert model != writer or server.requests[-1].body["messages"] == messages
+
+
+def test_it_says_whose_cap_the_reply_ran_under_and_when_its_cost_is_unknown(server, caplog):
+    body = completion().body | {"service_tier": "priority"}
+    served = cascade(stages=("small@9", "big")).run({"messages": ASKED, "max_tokens": 99}, lambda _: body)
+    assert (served.max_tokens, served.capped_by, served.calls[0].cost_usd) == (9, "policy", None)
+    assert math.isnan(served.cost_usd)
+    assert "no rate for its service tier 'priority'" in caplog.text
 
 
 def test_a_model_that_refuses_max_tokens_is_asked_under_the_other_name_from_then_on(server):
@@ -165,6 +223,10 @@ def test_any_object_will_do_and_a_cut_reply_is_marked_as_cut():
         (cascade(), {"messages": ASKED, "stream": True}, "'stream'"),
         (cascade(), {"messages": ASKED, "n": 2}, "'n'"),
         (cascade(), {"messages": ASKED, "max_tokens": 0}, "'max_tokens'"),
+        (cascade(), {"messages": ASKED, "extra_body": {"best_of": 5}}, "'best_of'"),
+        (cascade(), {"messages": ASKED, "service_tier": "priority"}, "'service_tier'"),
+        (cascade(), ASKED * 20_001, "over the limit of 20,000"),
+        (cascade(), {"messages": ASKED, "tools": reduce(lambda v, _: [v], range(5000))}, "'tools' is nested"),
         (cascade(), {"prompt": "q"}, "'messages'"),
         (cascade(), None, "request"),
         (cascade("expr:level > 1"), "q", "`level`"),

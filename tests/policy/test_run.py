@@ -7,7 +7,7 @@ from capwise import Policy, compose_plan
 from capwise.core.completion import Completion
 from capwise.core.price import Price
 from capwise.core.request import Request
-from capwise.policy.breaker import FAILURES, REST_S, Breaker
+from capwise.policy.breaker import FAILED_CLIENTS, FAILURES, HUNG_CLIENTS, REST_S, Breaker
 from capwise.policy.run import Run
 
 PRICES = dict.fromkeys("abc", Price(1, 1))
@@ -28,13 +28,13 @@ class Site:
         )
         self.policy = Policy.fixed(self.plan, PRICES)
 
-    def start(self):
+    def start(self, question="q"):
         return Run(
-            self.policy, Request.of("q"), self.plan, self.fallbacks, breaker=self.breaker, prices=PRICES
+            self.policy, Request.of(question), self.plan, self.fallbacks, breaker=self.breaker, prices=PRICES
         )
 
-    def ask(self):
-        self.run = self.start()
+    def ask(self, question="q"):
+        self.run = self.start(question)
         self.run.follow(lambda step: self.replies.get(step.arm.model, GOOD))
         self.record = self.run.record(self.policy.route("q"))
         return " ".join(f"{call.model}:{call.result}" for call in self.record.calls)
@@ -82,6 +82,40 @@ def test_a_failing_model_rests_and_is_then_tried_by_one_request():
 def test_bad_requests_rest_no_model_and_the_only_model_is_always_tried():
     for site in (Site("a", "b", a=BAD), Site("a", a=DOWN)):
         assert all(site.ask().startswith("a:failed") for _ in range(2 * FAILURES))
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        replace(DOWN, status=500),
+        replace(DOWN, status=500, retry_after_s=60),
+        replace(DOWN, status=404, fault="unreachable"),
+        Completion(fault="lost", error="connection_cut"),
+    ],
+)
+def test_a_failure_that_a_body_can_cause_rests_a_model_for_all_only_once_many_met_it(failure):
+    site = Site("a", "b", a=failure)
+    assert [site.ask("odd") for _ in range(20)][FAILURES:] == ["b:accepted"] * (20 - FAILURES)
+    assert all(site.ask(f"q{n}").startswith("a:failed") for n in range(FAILED_CLIENTS - 1))
+    assert site.ask("another") == "b:accepted"
+
+
+def test_a_model_rests_when_it_hangs_and_not_when_it_is_slow_on_long_replies():
+    def rests(latencies_s, waited_s, *, busy=False):
+        site = Site("a")
+        for latency_s in latencies_s:
+            site.breaker.observe("a", replace(GOOD, latency_s=latency_s))
+        for client in range(HUNG_CLIENTS):
+            site.now += waited_s + 0.1
+            if busy:
+                site.breaker.observe("a", GOOD)
+            site.breaker.abandoned("a", waited_s, str(client))
+        return not site.breaker.admits("a", "new")
+
+    assert rests([0.2] * 50 + [30], 6)
+    assert not rests([0.2] * 40 + [30] * 10, 6)
+    assert not rests([0.2] * 50, 1)
+    assert not rests([0.2] * 50, 6, busy=True)
 
 
 def test_retry_after_is_honoured_even_for_the_only_model():

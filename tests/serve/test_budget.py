@@ -48,3 +48,16 @@ def test_a_free_model_at_the_foot_of_the_ladder_is_never_over():
     costs, grants = spend(np.full(1500, 10), controller=Controller(1.0, 0.0, 20.0))
     assert 0.93 <= costs.mean() <= 1.01
     assert not any(grant.over for grant in grants)
+
+
+@pytest.mark.parametrize("at", [50, 1000])
+def test_one_huge_request_takes_little_from_the_others(at):
+    dearness = np.ones(at + 501)
+    usual = np.mean([grant.point for grant in spend(dearness)[1][at + 1 :]])
+    dearness[at] = 10**6
+    assert np.mean([grant.point for grant in spend(dearness)[1][at + 1 :]]) > 0.9 * usual
+
+
+def test_the_budget_holds_where_long_replies_are_a_third_of_the_spend():
+    dearness = np.where(np.arange(8000) % 50, 1, 25)
+    assert 0.93 <= spend(dearness)[0].mean() / CONTROLLER.budget <= 1.05

@@ -1,7 +1,5 @@
 """The `capwise` program."""
 
-import atexit
-import gc
 import sys
 from typing import Annotated
 
@@ -9,8 +7,6 @@ import typer
 
 from capwise.cli import audits, cascades, collection, deployment, imports, policies, studies
 from capwise.core.errors import CapwiseError
-
-_OBJECTS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,9 +36,6 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Or collections walk every library's objects again and again, and at exit: a tenth of a fit's time.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="capwise")
     except (CapwiseError, OSError) as error:

@@ -78,8 +78,8 @@ def serve(
         float | None,
         Option(
             metavar="SHARE",
-            help="After replying, also send this share of requests, from 0 to 1, to every model that the "
-            "policy was fitted on (if it was not fitted: every model in --config). That costs money.",
+            help="After replying, also send this share of conversations, from 0 to 1, to every model "
+            "that the policy was fitted on (if it was not fitted: all in --config). That costs money.",
         ),
     ] = None,
     outcomes: Annotated[
@@ -90,7 +90,7 @@ def serve(
     """Serve a policy as the OpenAI-compatible model "capwise". SIGHUP reloads it."""
     from capwise.core.errors import import_extra
 
-    for module in ("aiohttp", "prometheus_client", "starlette", "uvicorn"):
+    for module in ("prometheus_client", "starlette", "uvicorn"):
         import_extra(module, "serve")
 
     from capwise.cli.output import console
@@ -109,7 +109,9 @@ def serve(
             lines.append(f"Budget: ${budget:g} per 1,000 requests.")
         if mirror:
             models = ", ".join(arm.model for arm in deployment.mirrored)
-            lines.append(f"{mirror * 100:g}% of requests also go to {models}, and are stored in {outcomes}")
+            lines.append(
+                f"{mirror * 100:g}% of conversations also go to {models}, and are stored in {outcomes}"
+            )
         lines.append("No decision log." if no_log else f"Decision log: {log}")
         console(stderr=True).print(text("\n".join(lines)), soft_wrap=True)
 
@@ -150,20 +152,26 @@ def monitor(
     labels: Annotated[
         Path | None,
         Option(
-            metavar="CSV", help="Columns request_id and correct: labels beside those from POST /feedback."
+            metavar="CSV",
+            help="Labels beside those from POST /feedback: correct, and request_id or conversation_id.",
         ),
     ] = None,
     since: Annotated[
         datetime | None,
         Option(metavar="TIME", parser=datetime.fromisoformat, help="ISO 8601; local time if it has no zone."),
     ] = None,
-    tolerance: Annotated[float, Option(metavar="POINTS", help="How far a share may move.")] = 2.0,
+    tolerance: Annotated[
+        float,
+        Option(
+            metavar="POINTS", help="How far a share may move, and the canary's limit if the policy has none."
+        ),
+    ] = 2.0,
     mix_tolerance: Annotated[float, Option(metavar="POINTS", help="How far a plan's share may move.")] = 5.0,
     cost_tolerance: Annotated[float, Option(metavar="SHARE", help="How far spend may move.")] = 0.1,
     latency_tolerance: Annotated[float, Option(metavar="SHARE", help="How far latency may rise.")] = 0.25,
     as_json: AsJson = False,
 ) -> None:
-    """Compare served traffic with the forecast; exit 1 on drift."""
+    """Give the canary's verdict and compare traffic with the forecast; exit 1 if worse, or on drift."""
     from capwise.cli.output import emit
     from capwise.policy.policy import Policy
     from capwise.report.monitor import render_monitoring
@@ -180,7 +188,7 @@ def monitor(
         latency_tolerance=latency_tolerance,
     )
     emit(result, render_monitoring, as_json)
-    if result.drift:
+    if result.alarm:
         raise typer.Exit(1)
 
 

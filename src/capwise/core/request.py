@@ -4,6 +4,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -18,6 +19,9 @@ _CONTENT = ("messages", "tools", "tool_choice", "response_format")
 
 # The names under which a column or a request's metadata says which conversation it belongs to.
 CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id")
+
+MAX_MESSAGES = 20_000
+MAX_NESTING = 100  # under that of the files which a request is written to
 
 RequestLike: TypeAlias = "Request | str | Sequence[Mapping[str, Any]] | Mapping[str, Any]"
 
@@ -41,6 +45,7 @@ class Request:
             return cls({"messages": [{"role": "user", "content": given}]})
         body = given if isinstance(given, Mapping) else {"messages": list(given)}
         require_messages(body)
+        require_shallow(body)
         return cls(body)
 
     @property
@@ -78,10 +83,13 @@ class Request:
         others = (part for part in parts if part.get("text") is None and part.get("refusal") is None)
         return tuple(str(part.get("type")) for part in others)
 
-    @property
+    @cached_property
     def metadata(self) -> Mapping[str, Any]:
-        given = self.body.get("metadata")
-        return given if isinstance(given, dict) else {}
+        """An object, also if it was sent as JSON in a string. Anything else is under the key ""."""
+        given = parsed(self.body.get("metadata"))
+        if isinstance(given, Mapping):
+            return given
+        return {"": given} if given else {}
 
     @cached_property
     def input_tokens(self) -> int:
@@ -195,6 +203,8 @@ def require_messages(body: Mapping[str, Any]) -> list[dict[str, Any]]:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         raise InvalidParameter("messages", "must be a list with at least one message")
+    if len(messages) > MAX_MESSAGES:
+        raise InvalidParameter("messages", f"has {len(messages):,}, over the limit of {MAX_MESSAGES:,}")
     for position, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise InvalidParameter(f"messages[{position}]", "must be an object with a role")
@@ -206,12 +216,42 @@ def require_messages(body: Mapping[str, Any]) -> list[dict[str, Any]]:
     return messages
 
 
+def require_shallow(body: Mapping[str, Any]) -> None:
+    for name, value in body.items():
+        if _too_deep(value):
+            raise InvalidParameter(str(name)[:100], f"is nested over the limit of {MAX_NESTING} levels")
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        holders = [one for one in level if isinstance(one, dict | list | tuple)]
+        if not holders:
+            return False
+        level = [item for one in holders for item in (one.values() if isinstance(one, dict) else one)]
+    return True
+
+
+def parsed(value: Any) -> Any:
+    """The object or list that a string holds as JSON, since clients put those in metadata. Else the value."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            if not _too_deep(held := json.loads(value)):
+                return held
+    return value
+
+
+def folded(text: object) -> str:
+    """One spelling of a metadata key or value, whatever its case."""
+    return unicodedata.normalize("NFKC", str(text)).strip().casefold()
+
+
 def without_metadata(body: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     """`keys` are meant for the policy. Providers refuse metadata, and OpenAI takes it only with `store`."""
-    sent, keys = dict(body), {*keys, CONVERSATION_KEYS[0]}
-    if isinstance(given := body.get("metadata"), Mapping) and not body.get("store"):
+    sent, own = dict(body), {*map(folded, keys), CONVERSATION_KEYS[0]}
+    if isinstance(given := parsed(body.get("metadata")), Mapping) and not body.get("store"):
         del sent["metadata"]
-        if rest := {key: value for key, value in given.items() if key not in keys}:
+        if rest := {key: value for key, value in given.items() if folded(key) not in own}:
             sent["metadata"] = rest
     return sent
 

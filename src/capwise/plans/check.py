@@ -96,7 +96,7 @@ class Reply:
         """A live reply, read as a recorded one would be: one that did not finish shows nothing."""
         text, tool_call = visible(completion.text), calls_tools(completion)
         columns = {name: getattr(completion, name) for name in LIVE_COLUMNS} | {"max_tokens": arm.cap}
-        if truncated or not (tool_call or text.strip()):
+        if truncated or not (tool_call or completion.media or text.strip()):
             return cls(arm.model, "", None, False, completion.output_tokens, columns=columns, request=request)
         return cls(
             arm.model,

@@ -1,16 +1,14 @@
 """The check that a request brings with it: its own response format, tools and tool choice."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal
 
 from capwise.core.completion import as_dict
 from capwise.core.request import Request
 from capwise.plans.check import Check, Reply, ToolCall, strict_json
 from capwise.plans.rules import calls_of, text_of
-from capwise.plans.schema import Schema
+from capwise.plans.schema import all_fit
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,9 @@ class ObeysRequest(Check):
         request = reply.request or Request.of(question)
         needed, names = _tool_choice(request)
         if calls_of(reply):
-            return all(call.name in names and _fits_tool(call, request) for call in reply.tool_calls)
+            return all(call.name in names for call in reply.tool_calls) and _calls_fit(
+                reply.tool_calls, request
+            )
         if needed or request.response_format not in ("json_object", "json_schema"):
             return not needed
         try:  # as the client will read it: a code fence or a word before it would break that
@@ -30,7 +30,8 @@ class ObeysRequest(Check):
             return False
         if request.response_format == "json_object":
             return isinstance(value, dict)
-        return _fits(value, as_dict(request.body["response_format"].get("json_schema")).get("schema"))
+        schema = as_dict(request.body["response_format"].get("json_schema")).get("schema")
+        return all_fit([(schema, value)])
 
     def reads_tool_calls(self) -> bool:
         return True
@@ -61,18 +62,7 @@ def _name(tool: object) -> str:
     return str(as_dict(given.get("function") or given.get("custom") or given).get("name"))
 
 
-def _fits_tool(call: ToolCall, request: Request) -> bool:
-    if call.name not in request.tools:  # a custom tool, whose input is free text
-        return True
-    return isinstance(call.arguments, dict) and _fits(
-        call.arguments, request.tools[call.name].get("parameters")
-    )
-
-
-def _fits(value: object, schema: object) -> bool:
-    return not isinstance(schema, dict) or _schema(json.dumps(schema)).fits(value)
-
-
-@lru_cache(maxsize=512)  # traffic repeats a few schemas, and checking one takes far longer than using it
-def _schema(text: str) -> Schema:
-    return Schema(json.loads(text))
+def _calls_fit(calls: Sequence[ToolCall], request: Request) -> bool:
+    typed = [call for call in calls if call.name in request.tools]  # a custom tool's input is free text
+    objects = all(isinstance(call.arguments, dict) for call in typed)
+    return objects and all_fit((request.tools[call.name].get("parameters"), call.arguments) for call in typed)

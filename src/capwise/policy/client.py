@@ -11,14 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from capwise.core.completion import (
-    Completion,
-    read_completion,
-    read_refusal,
-    refuses_max_tokens,
-    retry_after_s,
-)
+from capwise.core.completion import Completion, as_dict, read_completion, read_refusal
 from capwise.core.errors import CapwiseError
+from capwise.core.faults import Problem, retry_after_s
+from capwise.core.history import adapt_history
 from capwise.core.request import (
     CAP_FIELDS,
     InvalidParameter,
@@ -26,12 +22,14 @@ from capwise.core.request import (
     RequestLike,
     client_cap,
     estimate_input_tokens,
+    require_shallow,
     without_metadata,
 )
 from capwise.plans.flow import Status, Step
 from capwise.plans.spec import require_live
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import Call, CappedBy, capped_by, keep_record, start_log, total_cost_usd
+from capwise.policy.limits import require_billable
 from capwise.policy.run import Run
 
 if TYPE_CHECKING:
@@ -40,6 +38,11 @@ if TYPE_CHECKING:
 Client = Callable[[dict[str, Any]], Any]
 AsyncClient = Callable[[dict[str, Any]], Awaitable[Any]]
 
+# No outage raises one of these. Failing over would hide the mistake, and rest every model.
+_BUGS = (
+    *(NameError, AttributeError, TypeError, LookupError, ArithmeticError, AssertionError),
+    *(ImportError, SyntaxError, NotImplementedError, RecursionError),
+)
 _NO_BUDGET = 1e12  # an infinite one, as JSON can hold it
 
 
@@ -69,7 +72,7 @@ class Endpoints:
 
 
 class ClientRun:
-    """One request. Whatever the client raises is a failed call."""
+    """One request. What the client raises is a failed call, unless it is a bug."""
 
     def __init__(
         self,
@@ -82,6 +85,8 @@ class ClientRun:
     ) -> None:
         body = _body_of(request)
         self._body, self._request = without_metadata(body, policy.metadata_keys), as_request(body)
+        for given in (self._request.body, as_dict(body.get("extra_body"))):
+            require_billable(given, policy.prices)
         self._decision = policy.route(self._request, budget=budget)
         for stage in self._decision.stages:
             require_live(stage.check)
@@ -97,58 +102,70 @@ class ClientRun:
         self._error: Exception | None = None
 
     def run(self, call: Client) -> Served:
-        def ask(step: Step) -> Completion:
-            started = time.perf_counter()
+        def ask(step: Step, *, renamed: bool = False) -> Completion:
+            started, body = time.perf_counter(), self._body_for(step, renamed=renamed)
             try:
-                response = call(self._body_for(step))
+                response = call(body)
             except Exception as error:
-                return ask(step) if self._renames_cap(step, error) else self._raised(step, error, started)
+                if not renamed and self._refuses_max_tokens(step, error):
+                    return ask(step, renamed=True)
+                return self._raised(step, error, started)
             if inspect.isawaitable(response):
                 getattr(response, "close", lambda: None)()
                 raise CapwiseError("This client is asynchronous: use `await policy.arun(request, call)`.")
-            return self._returned(step, response, started)
+            return self._returned(step, response, started, renamed=renamed)
 
         with self._logged():
             self._run.follow(ask)
         return self._served()
 
     async def arun(self, call: AsyncClient) -> Served:
-        async def ask(step: Step) -> Completion:
-            started = time.perf_counter()
+        async def ask(step: Step, *, renamed: bool = False) -> Completion:
+            started, body = time.perf_counter(), self._body_for(step, renamed=renamed)
             try:
-                response = call(self._body_for(step))
+                response = call(body)
                 response = await response if inspect.isawaitable(response) else response
             except Exception as error:
-                return (
-                    await ask(step) if self._renames_cap(step, error) else self._raised(step, error, started)
-                )
-            return self._returned(step, response, started)
+                if not renamed and self._refuses_max_tokens(step, error):
+                    return await ask(step, renamed=True)
+                return self._raised(step, error, started)
+            return self._returned(step, response, started, renamed=renamed)
 
         with self._logged():
             await self._run.afollow(ask)
         return self._served()
 
-    def _body_for(self, step: Step) -> dict[str, Any]:
-        body = {name: value for name, value in self._body.items() if name not in CAP_FIELDS}
+    def _body_for(self, step: Step, *, renamed: bool) -> dict[str, Any]:
+        body = {name: value for name, value in self._body.items() if name not in (*CAP_FIELDS, "n")}
+        adapted = adapt_history(self._request.messages, step.arm.model)
+        messages = body["messages"] if adapted == self._request.messages else adapted
         # A client that edits its messages must not change what the next stage is asked.
-        body |= {"model": step.arm.model, "messages": copy.deepcopy(body["messages"])}
+        body |= {"model": step.arm.model, "messages": copy.deepcopy(messages)}
         if step.arm.cap is not None:
-            renamed = step.arm.model in self._endpoints.renamed_cap or self._body.get("max_completion_tokens")
-            body["max_completion_tokens" if renamed else "max_tokens"] = step.arm.cap
+            body["max_completion_tokens" if renamed else self._cap_field(step)] = step.arm.cap
         return body | {"logprobs": True} if step.logprobs else body
 
-    def _renames_cap(self, step: Step, error: Exception) -> bool:
-        """OpenAI's reasoning models refuse `max_tokens`. They are asked again, under the other name."""
-        refused = refuses_max_tokens(_status(error) or 0, _problem(error))
-        if refused := refused and "max_tokens" in self._body_for(step):
-            self._endpoints.renamed_cap.add(step.arm.model)
-        return refused
+    def _cap_field(self, step: Step) -> str:
+        newer = step.arm.model in self._endpoints.renamed_cap or self._body.get("max_completion_tokens")
+        return "max_completion_tokens" if newer else "max_tokens"
 
-    def _returned(self, step: Step, response: Any, started: float) -> Completion:
+    def _refuses_max_tokens(self, step: Step, error: Exception) -> bool:
+        """OpenAI's reasoning models do. They are asked again, under the other name."""
+        problem = Problem(_status(error) or 0, _problem(error), self._sent(step))
+        return (
+            step.arm.cap is not None and self._cap_field(step) == "max_tokens" and problem.refuses_max_tokens
+        )
+
+    def _returned(self, step: Step, response: Any, started: float, *, renamed: bool = False) -> Completion:
         self._responses.append(response)
-        return read_completion(_as_json(response), self._sent(step), time.perf_counter() - started)
+        completion = read_completion(_as_json(response), self._sent(step), time.perf_counter() - started)
+        if renamed and not completion.failed:  # for every caller, so only once it is seen to help
+            self._endpoints.renamed_cap.add(step.arm.model)
+        return completion
 
     def _raised(self, step: Step, error: Exception, started: float) -> Completion:
+        if isinstance(error, _BUGS) and _status(error) is None:
+            raise error
         if (cut := getattr(error, "completion", None)) is not None:  # openai's parse() raises on a cut reply
             return self._returned(step, cut, started)
         self._error, completion = error, read_error(error, self._sent(step), time.perf_counter() - started)
@@ -207,7 +224,10 @@ def read_error(error: Exception, sent: Mapping[str, Any], latency_s: float) -> C
 
 def as_request(given: RequestLike) -> Request:
     """`Request.of`, for what a program passes: that may hold an SDK's objects."""
-    return Request.of(given if isinstance(given, str | Request) else _as_json(given))
+    if isinstance(given, str | Request):
+        return Request.of(given)
+    require_shallow(given if isinstance(given, Mapping) else {"messages": given})
+    return Request.of(_as_json(given))
 
 
 def _body_of(request: RequestLike) -> Mapping[str, Any]:
@@ -220,8 +240,6 @@ def _body_of(request: RequestLike) -> Mapping[str, Any]:
         raise InvalidParameter(
             "stream", "cannot be used here, since checks read whole replies: `serve` streams"
         )
-    if (body.get("n") or 1) != 1:
-        raise InvalidParameter("n", "must be 1, since a plan checks and serves one reply")
     return body
 
 

@@ -69,7 +69,7 @@ class Call(BaseModel):
             cached_input_tokens=completion.cached_input_tokens,
             cache_write_tokens=completion.cache_write_tokens,
             output_tokens=completion.output_tokens,
-            cost_usd=known(completion.cost_usd(price)),
+            cost_usd=completion.bill(price),
             cost_estimated=completion.tokens_estimated,
             latency_s=round(completion.latency_s, 6),
             error=cls.error_code(completion) if attempt.result == "failed" else attempt.error,
@@ -100,6 +100,7 @@ class Record(BaseModel):
     plan_id: str | None = None
     operating_point: NonNegativeFloat | None = None  # the budget routed at, in USD per 1,000; None: as saved
     over_budget: bool = False  # even the cheapest operating point spends too much
+    uncounted_usd: NonNegativeFloat = 0.0  # the part of an outsized request's cost that the budget left out
     # The limit that the served point keeps. None under a budget, or if the policy has no bounds.
     max_drop_points: NonNegativeFloat | None = None
     confidence: float | None = None
@@ -213,11 +214,13 @@ def _ends_mid_line(path: Path, descriptor: int) -> bool:
         return False
 
 
-def start_log(path: Path) -> None:
-    """Make sure that the log can be written."""
+def start_log(path: Path, *, holds_prompts: bool = False) -> None:
+    """Make sure that the log can be written. One that is to hold prompts is closed to all but its owner."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         open(path, "ab", opener=_private).close()
+        if holds_prompts and path.is_file():
+            path.chmod(0o600)
     except OSError as error:
         raise CapwiseError(f"Cannot write the decision log {path}: {error.strerror}.") from error
 

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Floats
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
-from capwise.core.request import Request
+from capwise.core.request import InvalidParameter, Request, folded, parsed
+from capwise.core.usage import service_tier
 from capwise.core.wording import count, some
 from capwise.predict.billing import Billing
 from capwise.predict.features import metadata_key, metadata_text
@@ -17,6 +19,7 @@ from capwise.predict.features import metadata_key, metadata_text
 NEEDS = {"tools": "tools", "images": "images", "json_schema": "JSON schemas"}
 
 _IMAGES = {"image_url", "input_image", "image"}
+_REPLY_COUNTS = ("n", "best_of", "candidate_count", "num_generations", "num_return_sequences")
 
 
 class NoModel(CapwiseError):
@@ -36,7 +39,7 @@ def left_out(requests: int, first: NoModel, *, of: int) -> str:
 
 @dataclass(frozen=True)
 class Pin:
-    """Requests whose metadata has this value, in any case, go only to these models."""
+    """Requests whose metadata has this key and value, in any case, go only to these models."""
 
     key: str
     value: str
@@ -57,9 +60,21 @@ class Pin:
         raise CapwiseError(f"--pin {text} names {unknown!r}, and the models are {some(known, 8)}.")
 
     def holds(self, request: Request) -> bool:
-        given = request.metadata.get(self.key)
-        values = given if isinstance(given, list) else [given]
-        return metadata_text(self.value) in map(metadata_text, values)
+        """In any spelling and at any depth, since a pin that is missed is a leak."""
+        key, value = folded(self.key), folded(metadata_text(self.value))
+        unread = folded(request.metadata.get("", ""))  # metadata that is no object, such as "site=oslo"
+        if key in unread and value in unread:
+            return True
+        waiting: list[tuple[object, bool]] = [(request.metadata, False)]
+        while waiting:
+            given, under_key = waiting.pop()
+            if under_key and folded(metadata_text(given)) == value:
+                return True
+            if isinstance(given := parsed(given), Mapping):
+                waiting += [(v, under_key or metadata_key(folded(k)) == key) for k, v in given.items()]
+            elif isinstance(given, list | tuple):
+                waiting += [(item, under_key) for item in given]
+        return False
 
     def describe(self) -> str:
         return f"Requests with metadata.{self.key} = {self.value} go only to {', '.join(self.models)}."
@@ -67,6 +82,36 @@ class Pin:
 
 def parse_pins(given: Sequence[str] | None, models: Collection[str]) -> tuple[Pin, ...]:
     return tuple(Pin.parse(text, models) for text in ([given] if isinstance(given, str) else given or ()))
+
+
+def pinned_models(pins: Sequence[Pin], request: Request) -> list[str] | None:
+    """Those that every pin on the request allows. None if it has no pin."""
+    holding = [set(pin.models) for pin in pins if pin.holds(request)]
+    return sorted(set.intersection(*holding)) if holding else None
+
+
+def dropped_pins(old: Sequence[Pin], new: Sequence[Pin]) -> list[Pin]:
+    """Those of `old` whose requests `new` would let go to some other model."""
+
+    def kept(pin: Pin) -> bool:
+        request = Request({"metadata": {pin.key: pin.value}})
+        before, after = pinned_models(old, request), pinned_models(new, request)
+        return after is not None and set(after) <= set(before or ())
+
+    return [pin for pin in old if not kept(pin)]
+
+
+def require_billable(body: Mapping[str, Any], prices: Mapping[str, Price]) -> None:
+    """Refuse what would multiply the bill without showing in it."""
+    for name in _REPLY_COUNTS:
+        if body.get(name) not in (None, 1):
+            raise InvalidParameter(name, "must be 1, since a plan pays for, checks and serves one reply")
+    if body.get("speed") not in (None, "standard"):
+        raise InvalidParameter("speed", "is billed at rates that a price list does not hold")
+    tier = service_tier(body.get("service_tier"))
+    if unpriced := [model for model, price in prices.items() if price.at_tier(tier) is None]:
+        fault = f"cannot be billed, since the price list has no row for {some(unpriced)} at that tier"
+        raise InvalidParameter("service_tier", fault)
 
 
 def needs(request: Request) -> list[str]:

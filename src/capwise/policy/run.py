@@ -6,6 +6,9 @@ import math
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -15,6 +18,7 @@ from capwise.core.completion import Completion
 from capwise.core.names import same_snapshot
 from capwise.core.price import Price
 from capwise.core.request import Request
+from capwise.core.usage import service_tier
 from capwise.plans.check import Verdict
 from capwise.plans.flow import FINISHED, Attempt, Flow, Judging, Status, Step, Steps, is_cut
 from capwise.plans.plan import Plan
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 CHECK_TIMEOUT_S = 10.0
 
+# Threads start as they are needed. The loop's own few would all be taken by a handful of slow checks.
+_judges = ThreadPoolExecutor(256, "capwise-check")
 _logger = logging.getLogger("capwise")
 
 
@@ -42,11 +48,12 @@ class Run:
         breaker: Breaker,
         prices: Mapping[str, Price] | None = None,
         distrust_stop: bool = False,
-        conversation_id: str | None = None,
+        session: str | None = None,
     ) -> None:
         """`fallbacks` is read only when calls fail, and only models with `prices` are called from it."""
         self.id = f"cw-{uuid.uuid4().hex}"
-        self.conversation_id = conversation_id or conversation_of(policy, request)
+        self.conversation_id = conversation_of(policy, request, session)
+        self.client = hashed_id(sender(request, session) or self.conversation_id)  # for the breaker
         self.streaming = False  # a driver sets it once the client has part of a reply: no other can follow
         self._policy, self._plan, self._fallbacks, self._breaker = policy, plan, fallbacks, breaker
         self._prices, self._distrust_stop = prices or policy.prices, distrust_stop
@@ -72,11 +79,12 @@ class Run:
             if not isinstance(step, Step):
                 step = _send(steps, await _in_thread(step))
                 continue
+            started = time.perf_counter()
             try:
                 completion = await call(step)
-            except BaseException:
+            except asyncio.CancelledError:
                 prompt = Completion(input_tokens=self._flow.request.input_tokens, tokens_estimated=True)
-                self.attempts.append(Attempt(step, so_far() if so_far else prompt, "cancelled"))
+                self._abandon(step, so_far() if so_far else prompt, time.perf_counter() - started)
                 raise
             step = _send(steps, self._noted(step, completion))
 
@@ -87,6 +95,11 @@ class Run:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(Call.of(attempt, self._prices[attempt.step.arm.model]) for attempt in self.attempts)
+
+    @property
+    def least_cost_usd(self) -> float:
+        """For a budget, which must count something: a call whose cost is unknown counts by its tokens."""
+        return sum(one.completion.cost_usd(self._prices[one.step.arm.model]) for one in self.attempts)
 
     def outcome(self) -> tuple[Status, Attempt | None]:
         """The status, and the reply to serve."""
@@ -161,7 +174,7 @@ class Run:
         return not own or own[-1].result == "failed" or plan.stages[-1].model in self._resting
 
     def _admitted(self, arm: Arm) -> bool:
-        admitted = self._breaker.admits(arm.model)
+        admitted = self._breaker.admits(arm.model, self.client)
         if not admitted and arm.model not in self._resting:
             self._resting.append(arm.model)
         return admitted
@@ -174,9 +187,17 @@ class Run:
             if attempt.step.arm.model == arm.model
         )
 
+    def _abandon(self, step: Step, so_far: Completion, waited_s: float) -> None:
+        self.attempts.append(Attempt(step, at_asked_tier(so_far, self._flow.request), "cancelled"))
+        if not so_far.output_tokens:
+            self._breaker.abandoned(step.arm.model, waited_s, self.client)
+
     def _noted(self, step: Step, completion: Completion) -> Completion:
         model, served = step.arm.model, completion.served_model
-        self._breaker.observe(model, completion)
+        completion = at_asked_tier(completion, self._flow.request)
+        self._breaker.observe(model, completion, self.client)
+        if unpriced := self._prices[model].unpriced(completion.usage, model):
+            _warn_once(self._breaker, unpriced)
         if completion.failed:
             _logger.warning("A call to %r failed: %s.", model, Call.error_code(completion))
         fitted = self._policy.served_models.get(model)
@@ -199,8 +220,20 @@ def conversation_of(policy: "Policy", request: Request, session: str | None = No
     """
     if named := request.named_conversation:
         return logged_id(named)
-    who = session or request.body.get("user") or request.body.get("safety_identifier") or ""
-    return hashed_id(f"{request.opening.draw} {who}")
+    return hashed_id(f"{request.opening.draw} {sender(request, session)}")
+
+
+def sender(request: Request, session: str | None = None) -> str:
+    """The session or the user, if the client names one."""
+    return str(session or request.body.get("user") or request.body.get("safety_identifier") or "")
+
+
+def at_asked_tier(completion: Completion, request: Request) -> Completion:
+    """A reply is billed at the service tier that it names, or else at the one that was asked for."""
+    asked = service_tier(request.body.get("service_tier"))
+    if asked is None or (completion.body or {}).get("service_tier"):
+        return completion
+    return replace(completion, charges={"service_tier": asked, **completion.charges})
 
 
 @lru_cache(maxsize=1024)
@@ -218,7 +251,8 @@ def _send(steps: Steps, answer: object) -> Step | Judging | None:
 
 async def _in_thread(judging: Judging) -> tuple[Verdict, str]:
     """So that a slow check holds up its own request only."""
+    verdict = asyncio.get_running_loop().run_in_executor(_judges, copy_context().run, judging)
     try:
-        return await asyncio.wait_for(asyncio.to_thread(judging), CHECK_TIMEOUT_S)
+        return await asyncio.wait_for(verdict, CHECK_TIMEOUT_S)
     except TimeoutError:
         return Verdict.RAISED, "TimeoutError"

@@ -3,7 +3,6 @@
 All amounts are in USD per 1,000 requests, as budgets are, so one request that costs the budget adds `budget`.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,11 +15,18 @@ _PRIOR_REQUESTS = 5  # the forecast's weight in that comparison
 _MAX_CREDIT_REQUESTS = 30  # a cheap night buys no dear morning
 _MAX_DEBT_REQUESTS = 500  # and a long spell over budget is not paid for ever
 
+# One request must not take everybody else down the ladder. So only some of its cost counts at once. Some more
+# is made up slowly, which holds the budget where long replies are common. The rest is never made up.
+_AT_ONCE_REQUESTS = 10
+_DEFERRED_REQUESTS = 50
+_SLOW_REPAY_REQUESTS = 1000
+
 
 class Account(NamedTuple):
     balance: float = 0.0  # what was allowed, less what was spent or is expected of requests in flight
     spent: float = 0.0  # lately
     forecast: float = 0.0  # for the same requests
+    deferred: float = 0.0  # spent, and not yet taken from the balance
 
 
 class Grant(NamedTuple):
@@ -35,26 +41,46 @@ class Controller:
     cheapest: float  # the forecasts at the two ends of the ladder
     dearest: float
 
-    def grant(self, account: Account) -> Grant:
+    def grant(self, account: Account, kept_point: float | None = None) -> Grant:
+        """`kept_point` is the one at which the request's conversation began."""
         prior = _PRIOR_REQUESTS * self.budget
         ratio = (account.spent + prior) / (account.forecast + prior)
         affordable = AIM * self.budget + account.balance / _REPAY_REQUESTS
-        point = min(max(affordable / ratio, self.cheapest), self.dearest)
+        point = min(
+            max(affordable / ratio if kept_point is None else kept_point, self.cheapest), self.dearest
+        )
         over = point == self.cheapest and point * ratio > self.budget
         return Grant(point, point * ratio, over)
 
     def book(self, account: Account, grant: Grant) -> Account:
         """Before a request, at its expected cost, so that a burst cannot outrun the account."""
-        return account._replace(balance=account.balance + AIM * self.budget - grant.expected)
+        repaid = account.deferred / _SLOW_REPAY_REQUESTS
+        balance = account.balance + AIM * self.budget - grant.expected - repaid
+        return account._replace(balance=balance, deferred=account.deferred - repaid)
 
     def settle(self, account: Account, grant: Grant, cost_usd: float, *, answered: bool) -> Account:
         """After it. A request that got no reply is paid for, but says nothing of what replies cost."""
-        if math.isnan(cost_usd):  # unknown, so it stays booked at what was expected
-            return account
-        cost, kept = 1000 * cost_usd, 1 - 1 / _MEMORY_REQUESTS
-        balance = max(account.balance + grant.expected - cost, -_MAX_DEBT_REQUESTS * self.budget)
+        cost, later = self._counted(grant, cost_usd)
+        most_debt, kept = _MAX_DEBT_REQUESTS * self.budget, 1 - 1 / _MEMORY_REQUESTS
+        balance = max(account.balance + grant.expected - cost, -most_debt)
         if grant.point == self.dearest or not answered:  # what was saved could not have been spent
             balance = min(balance, _MAX_CREDIT_REQUESTS * self.budget)
+        account = account._replace(balance=balance, deferred=min(account.deferred + later, most_debt))
         if not answered:
-            return account._replace(balance=balance)
-        return Account(balance, kept * account.spent + cost, kept * account.forecast + grant.point)
+            return account
+        return account._replace(
+            spent=kept * account.spent + cost, forecast=kept * account.forecast + grant.point
+        )
+
+    def uncounted_usd(self, grant: Grant, cost_usd: float) -> float:
+        """The part of a request's cost that is never made up."""
+        return max(cost_usd - self._limit(grant) / 1000 - _DEFERRED_REQUESTS * self.budget / 1000, 0.0)
+
+    def _counted(self, grant: Grant, cost_usd: float) -> tuple[float, float]:
+        """At once, and later."""
+        at_once = min(1000 * cost_usd, self._limit(grant))
+        return at_once, min(1000 * cost_usd - at_once, _DEFERRED_REQUESTS * self.budget)
+
+    def _limit(self, grant: Grant) -> float:
+        """A usual request to the dearest plan counts whole, also at a point that seldom chooses it."""
+        return max(_AT_ONCE_REQUESTS * max(self.budget, grant.expected), self.dearest)

@@ -1,10 +1,13 @@
 """A client's request, checked before any money is spent on it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from capwise.core.price import Price
 from capwise.core.request import InvalidParameter, Request, client_cap
+from capwise.policy.limits import require_billable
 from capwise.serve.deploying import MODEL_NAME
 from capwise.serve.refusal import Refusal
 
@@ -27,18 +30,13 @@ class Chat:
     stream: bool
     wants_usage: bool
 
-    @property
-    def user(self) -> str | None:
-        named = self.request.body.get("user") or self.request.body.get("safety_identifier")
-        return str(named) if named else None
-
 
 def draw(key: str) -> float:
     """A number from 0 to 1 that a session, a user or a conversation keeps for good."""
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) / 2**48
 
 
-def read_chat(body: dict[str, Any]) -> Chat:
+def read_chat(body: dict[str, Any], prices: Mapping[str, Price]) -> Chat:
     if not isinstance(body.get("model"), str):
         raise InvalidParameter("model", f"must be '{MODEL_NAME}'")
     require_model(body["model"])
@@ -47,8 +45,7 @@ def read_chat(body: dict[str, Any]) -> Chat:
         raise InvalidParameter(
             min(redirecting), "is not allowed: the policy chooses the endpoint, model and cap"
         )
-    if body.get("n") not in (None, 1):
-        raise InvalidParameter("n", "must be 1, since a plan checks and serves one reply")
+    require_billable(body, prices)
     if not isinstance(body.get("stream"), bool | None):
         raise InvalidParameter("stream", "must be true or false")
     if not isinstance(options := body.get("stream_options") or {}, dict):

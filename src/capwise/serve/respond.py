@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from capwise.core.arm import Arm
 from capwise.core.completion import as_dict
+from capwise.core.faults import OVERFLOW
 from capwise.plans.flow import Attempt, Step
 from capwise.policy.decisions import Record, capped_by, known, total_cost_usd
 from capwise.policy.run import Run
@@ -170,8 +171,10 @@ def _upstream_error(run: Run) -> Refusal:
         return Refusal(502, "tool_call_rejected", message, headers={"x-should-retry": "false"})
     reply, last = run.attempts[-1].completion, run.calls[-1]
     failed = f"No stage gave a reply; the last, {last.model}, failed"
-    if reply.status in (400, 413, 422) and reply.fault == "request":
-        return Refusal(400, "upstream_rejected_request", f"{failed} ({reply.error}).")
+    if reply.fault == "request" and reply.status != 403:  # which may be about the operator's account
+        overflowed = any(attempt.completion.code == OVERFLOW for attempt in run.attempts)
+        code = OVERFLOW if overflowed else reply.code or "upstream_rejected_request"
+        return Refusal(400, code, f"{failed} ({reply.error}).", param=reply.param)
     if reply.status == 429 and reply.fault == "busy":
         return Refusal(429, "rate_limit_exceeded", f"{failed} (rate limit).", headers=wait)
     if last.error == "timeout":

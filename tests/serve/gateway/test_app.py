@@ -3,8 +3,9 @@ import json
 import openai
 import pytest
 
-from tests.serve.serving import QUESTION
-from tests.upstream import completion
+from capwise.core.price import Price
+from tests.serve.serving import QUESTION, save_policy
+from tests.upstream import Response, completion
 
 PATH = "/v1/chat/completions"
 
@@ -55,6 +56,9 @@ def test_metrics_count_what_the_log_records(serve, upstream):
         ({"max_tokens": True}, 400, "max_tokens"),
         ({"max_completion_tokens": "9"}, 400, "max_completion_tokens"),
         ({"n": 2}, 400, "n"),
+        ({"best_of": 5}, 400, "best_of"),
+        ({"service_tier": "priority"}, 400, "service_tier"),
+        ({"messages": QUESTION * 20_001}, 400, "messages"),
         ({"stream": "yes"}, 400, "stream"),
         ({"stream_options": 1}, 400, "stream_options"),
         ({"api_base": "elsewhere"}, 400, "api_base"),
@@ -105,3 +109,39 @@ def test_a_token_guards_everything_but_health(serve, upstream, monkeypatch):
 
 def test_without_a_token_a_web_page_cannot_spend_money(serve):
     assert serve().post({"origin": "null"}).status_code == 403
+
+
+@pytest.mark.parametrize("path", [PATH, "/route", "/feedback", "/v1/models", "/health", "/metrics", "/none"])
+def test_without_a_token_every_route_refuses_a_foreign_host(serve, path):
+    response = serve().http.get(path, headers={"host": "shop.example:8000"})
+    assert (response.status_code, response.json()["error"]["code"]) == (403, "foreign_host")
+
+
+def test_private_names_are_a_gateways_own_only_with_no_auth(serve):
+    hosts = (
+        "LOCALHOST:1",
+        "[::1]:8000",
+        "gateway:8000",
+        "192.0.2.1",
+        "a.b.svc.cluster.local",
+        "localhost.example",
+    )
+    for no_auth, own in ((False, 2), (True, 5)):
+        http = serve(no_auth=no_auth).http
+        assert [http.get("/metrics", headers={"host": h}).is_success for h in hosts] == [
+            n < own for n in range(6)
+        ]
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/v1/messages/count_tokens"])
+def test_the_other_apis_point_to_litellm(serve, path):
+    response = serve().http.post(path, json={})
+    assert (response.status_code, "export --litellm" in response.text) == (404, True)
+
+
+@pytest.mark.parametrize(("named", "times"), [({}, 2), ({"service_tier": "default"}, 1)])
+def test_a_service_tier_with_a_price_is_billed(serve, upstream, tmp_path, named, times):
+    prices = {"small": Price(1, 2, service_tiers=(Price(2, 4, service_tier="priority"),))}
+    upstream.script.append(Response(completion().body | named))
+    gateway = serve(policy=save_policy(tmp_path / "policy", "small@8", prices=prices))
+    assert gateway.ask(service_tier="priority").account["cost_usd"] == pytest.approx(times * 20e-6)

@@ -1,6 +1,7 @@
 import pytest
 
 from capwise.core.errors import CapwiseError
+from capwise.core.request import Request
 from capwise.outcomes.read import read_log
 from capwise.policy.policy import Policy
 from capwise.serve.budget import Controller
@@ -9,6 +10,7 @@ from capwise.serve.monitor import monitor
 from tests.serve.replaying import replaying
 from tests.serve.serving import asking
 from tests.tables import planted
+from tests.upstream import completion
 
 
 def traffic(gateway, upstream, requests, stretch):
@@ -53,9 +55,46 @@ def test_a_policy_without_a_forecast_cannot_hold_a_budget(serve):
         serve(budget=1)
 
 
-def test_workers_share_one_account(tmp_path):
+def chat(number, calls, **body):
+    messages = asking(f"Chat {number}")
+    for call in range(1, calls):
+        messages += [{"role": "assistant", "content": "Looking."}, {"role": "tool", "content": f"{call}"}]
+    request = Request.of({"messages": messages, **body})
+    return request, request.conversation_id
+
+
+def test_workers_share_one_account_and_a_conversation_keeps_its_point(tmp_path):
     controller, one, other = Controller(4.0, 0.5, 20.0), Ledger(tmp_path), Ledger(tmp_path)
-    before = other.offer(controller)
-    one._update(lambda account: controller.settle(account, before, 0.1, answered=True))
+    named = {"metadata": {"conversation_id": "c"}}
+    before = one.offer(controller, *chat(0, 1))
+    one.offer(controller, *chat(1, 1, **named))
+    one.settle(controller, before, 0.03, answered=True)
     restarted = Ledger(tmp_path)
-    assert one.offer(controller) == other.offer(controller) == restarted.offer(controller) < before
+    now = one.offer(controller, *chat(2, 1))
+    assert now == other.offer(controller, *chat(3, 1)) == restarted.offer(controller, *chat(4, 1)) < before
+    later = [chat(0, 2), chat(0, 2), chat(0, 5), chat("summarised", 1, **named)]
+    assert {other.offer(controller, *call).point for call in later} == {before.point}
+    assert other.offer(controller, *chat(0, 1)) == now  # the same question, asked anew
+
+
+def test_few_shot_prompts_are_not_held_to_one_point():
+    controller, ledger, points = Controller(4.0, 0.5, 20.0), Ledger(None), set()
+    for number in range(3):
+        shots = [*asking("Example"), {"role": "assistant", "content": "1"}]
+        request = Request.of([*shots, *asking(f"Question {number}")])
+        points.add((grant := ledger.offer(controller, request, request.conversation_id)).point)
+        ledger.settle(controller, grant, 0.01, answered=True)
+    assert len(points) == 3
+
+
+def test_a_huge_request_is_reported_and_a_tool_loop_stays_at_its_point(serve, upstream, router, caplog):
+    gateway = serve(policy=router, budget=middle(Policy.load(router)))
+    gateway.post(messages=chat(0, 1)[0].messages)
+    upstream.script.append(completion(usage=(10**7, 5)))
+    gateway.post()
+    for request, _ in (chat(0, 2), chat(1, 1)):
+        gateway.post(messages=request.messages)
+    first, huge, second, other = gateway.records()
+    assert first["operating_point"] == second["operating_point"] > other["operating_point"]
+    assert 0.9 * huge["cost_usd"] < huge["uncounted_usd"] == gateway.metric("uncounted_usd")
+    assert (first["uncounted_usd"], caplog.text.count("The budget leaves out")) == (0, 1)

@@ -1,16 +1,21 @@
+import json
 import signal
 import stat
 import threading
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
 from capwise.core.errors import CapwiseError
+from capwise.core.request import MAX_NESTING
 from capwise.outcomes.read import read_log
+from capwise.policy.decisions import read_records
 from capwise.policy.policy import Policy
+from capwise.serve.chat import draw
 from capwise.serve.gateway import mirror
 from capwise.serve.monitor import monitor
-from tests.serve.serving import QUESTION, as_program, asking, lines_of, until
+from tests.serve.serving import QUESTION, as_program, asking, lines_of, save_policy, until
 from tests.serve.streaming import Stall
 from tests.upstream import capped, completion, error
 
@@ -63,11 +68,67 @@ def test_a_reply_that_a_small_cap_cut_is_asked_for_again(serve, upstream, outcom
     assert rows == [("small", 8, "plan"), ("large", 64, "served"), ("small", 32, "mirror")]
 
 
-def test_only_the_share_is_mirrored(serve, upstream, outcomes, monkeypatch):
-    monkeypatch.setattr(mirror.random, "random", iter([0.1, 0.9, 0.3, 0.2]).__next__)
-    gateway = serve(mirror=0.25, outcomes=outcomes)
-    ids = [gateway.ask().account["request_id"] for _ in range(4)]
-    assert {row["request_id"] for row in lines_of(outcomes, 4)} == {ids[0], ids[3]}
+def test_whole_conversations_are_mirrored_in_order(serve, upstream, outcomes):
+    release = stall_all_but(upstream, "small")
+    gateway = serve(mirror=0.3, outcomes=outcomes)
+    for number in range(20):
+        messages = asking(f"Chat {number}")
+        for _ in range(3):
+            gateway.post(messages=messages, reasoning_effort="low")
+            messages = [*messages, {"role": "assistant", "content": "4"}, *asking("And then?")]
+
+    def mirrored():
+        return [request.body for request in upstream.requests if request.body["model"] == "large"]
+
+    assert {len(body["messages"]) for body in mirrored()} == {1}  # the later calls wait for these
+    release.set()
+    drawn = {
+        one["conversation_id"] for one in gateway.records() if draw(f"mirror {one['conversation_id']}") < 0.3
+    }
+    rows = lines_of(outcomes, 6 * len(drawn))
+    assert 2 <= len(drawn) <= 10
+    assert Counter(row["conversation_id"] for row in rows) == dict.fromkeys(drawn, 6)
+    assert {row["time"] for row in rows} <= {one.time.isoformat() for one in read_records(gateway.log, [])}
+    lengths = defaultdict(list)
+    for body in mirrored():
+        lengths[body["messages"][0]["content"], body["reasoning_effort"]].append(len(body["messages"]))
+    assert list(lengths.values()) == [[1, 3, 5]] * len(drawn)
+
+
+def test_requests_that_all_open_alike_are_still_mirrored_by_their_share(serve, outcomes):
+    gateway = serve(mirror=0.5, outcomes=outcomes)
+    shots = [*asking("Example"), {"role": "assistant", "content": "1"}]
+    for number in range(60):
+        gateway.post(messages=[*shots, *asking(f"Question {number}")])
+    assert 10 <= len(lines_of(outcomes, 20)) / 2 <= 50
+
+
+def test_what_the_gateway_accepts_the_mirrors_file_can_hold(serve, upstream, outcomes, monkeypatch):
+    def nested(levels):
+        return {"metadata": json.loads('{"a":' * levels + "1" + "}" * levels)}
+
+    gateway = serve(mirror=1, outcomes=outcomes, log_prompts=True)
+    assert gateway.post(**nested(MAX_NESTING - 1)).status_code == 200
+    assert "nested over the limit" in gateway.post(**nested(MAX_NESTING)).text
+    assert gateway.post(messages=asking("\U0001f600" * 10**6)).status_code == 200
+    lines_of(outcomes, 4)
+    monkeypatch.setattr(mirror, "MAX_LINE_CHARS", 5000)
+    assert gateway.post(messages=asking("long " * 1000)).status_code == 200
+    until(lambda: 'result="lost"' in gateway.http.get("/metrics").text)
+    assert (len(read_log(outcomes).table), len(list(read_records(gateway.log, [])))) == (4, 3)
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_second_sigterm_ends_the_backlog_and_keeps_what_was_paid_for(upstream, outcomes, tmp_path, workers):
+    stall_all_but(upstream, "small")
+    flags = "--base-url", upstream.url, "--mirror", "1", "--outcomes", outcomes, "--workers", workers
+    with as_program(save_policy(tmp_path / "p", "small@8", "large@64"), tmp_path / "log", *flags) as gateway:
+        gateway.ask()
+        gateway.process.send_signal(signal.SIGTERM)
+        gateway.said("Waiting for the mirror")
+        gateway.process.send_signal(signal.SIGTERM)
+        assert gateway.process.wait(60) == 0
+    assert [row["source"] for row in lines_of(outcomes)] == ["served"]
 
 
 def test_feedback_may_come_before_the_mirror_ends_or_after_a_restart(serve, upstream, outcomes):

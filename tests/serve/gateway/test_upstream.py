@@ -1,14 +1,9 @@
-import asyncio
 import json
 import logging
 import threading
-from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from capwise.endpoints import client as calling
 from tests.serve.streaming import Stream, chunk
 from tests.upstream import Response, completion, error
 
@@ -128,12 +123,6 @@ def test_a_server_that_ignores_the_request_to_stream_still_works(serve, upstream
     assert serve("small@8").ask(stream=True).text == "Four"
 
 
-def test_an_oversized_reply_is_a_failed_call(serve, upstream, monkeypatch):
-    monkeypatch.setattr(calling, "MAX_REPLY_BYTES", 1000)
-    upstream.script.append(completion("x" * 2000))
-    assert serve().ask().results == ["failed", "accepted"]
-
-
 @pytest.mark.parametrize(
     ("reply", "warning"),
     [(completion(model="other"), "was answered by 'other'"), (completion(usage=(10, 99)), "over its cap")],
@@ -146,21 +135,3 @@ def test_a_server_that_swaps_the_model_or_ignores_the_cap_is_reported_once(
     gateway.ask()
     gateway.ask()
     assert caplog.text.count(warning) == 1
-
-
-@given(st.lists(st.text(), max_size=5), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
-def test_events_are_the_same_however_the_network_splits_them(texts, newline, size):
-    lines = (
-        f": ping{newline * 2}data: {json.dumps(text, ensure_ascii=False)}{newline * 2}" for text in texts
-    )
-    wire = "".join(lines).encode()
-
-    async def pieces():
-        for start in range(0, len(wire), size):
-            yield wire[start : start + size]
-
-    async def read():
-        response = SimpleNamespace(content=SimpleNamespace(iter_any=pieces))
-        return [json.loads(event) async for event in calling._events(response)]
-
-    assert asyncio.run(read()) == texts

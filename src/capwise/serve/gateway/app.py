@@ -1,13 +1,11 @@
-"""The gateway's routes, and who may use them."""
+"""The gateway's routes."""
 
-import hmac
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
@@ -16,12 +14,14 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from capwise.core.request import InvalidParameter, smaller_cap
-from capwise.endpoints.client import open_session
+from capwise.endpoints.session import open_session
 from capwise.policy.decisions import known
 from capwise.policy.limits import NoModel
+from capwise.policy.run import conversation_of
 from capwise.serve.chat import read_chat, require_model
 from capwise.serve.deploying import MODEL_NAME
-from capwise.serve.gateway.completions import Completions
+from capwise.serve.gateway.access import unauthorised
+from capwise.serve.gateway.completions import SESSION, Completions
 from capwise.serve.gateway.feedback import keep_feedback, read_feedback
 from capwise.serve.gateway.mirror import Mirror
 from capwise.serve.gateway.state import Gateway
@@ -32,6 +32,7 @@ from capwise.serve.refusal import Refusal
 def create_app(gateway: Gateway) -> Starlette:
     metrics, mirror = gateway.metrics, Mirror(gateway)
     token, max_body_bytes = gateway.deployment.token, gateway.deployment.settings.max_body_mib << 20
+    no_auth = gateway.deployment.settings.no_auth
     listing = {"id": MODEL_NAME, "object": "model", "created": int(time.time()), "owned_by": "capwise"}
 
     @asynccontextmanager
@@ -53,8 +54,9 @@ def create_app(gateway: Gateway) -> Starlette:
             if not isinstance(body.get("question"), str):
                 raise InvalidParameter("question", "must be text, unless 'messages' is given")
             body["messages"] = [{"role": "user", "content": body["question"]}]
-        chat = read_chat(body | {"model": MODEL_NAME})
-        grant = gateway.ledger.offer(deployment.controller)
+        chat = read_chat(body | {"model": MODEL_NAME}, deployment.prices)
+        conversation_id = conversation_of(deployment.policy, chat.request, request.headers.get(SESSION))
+        grant = gateway.ledger.offer(deployment.controller, chat.request, conversation_id, keep=False)
         decision = next(deployment.choices.decisions(chat.request, grant.point if grant else None))
         stages = [
             {
@@ -92,12 +94,11 @@ def create_app(gateway: Gateway) -> Starlette:
         return json_response(refusal.body(), refusal.status, refusal.headers)
 
     async def handle(request: Request, error: Exception) -> Response:
-        return refusing(_as_refusal(error))
+        return refusing(_as_refusal(error, request.scope["path"]))
 
     def guard(app: ASGIApp) -> ASGIApp:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            public = scope["type"] != "http" or scope["path"] == "/health"
-            refusal = None if public else _unauthorised(Headers(scope=scope), token)
+            refusal = unauthorised(scope, token, no_auth=no_auth) if scope["type"] == "http" else None
             await (refusing(refusal) if refusal else app)(scope, receive, send)
 
         return guarded
@@ -120,19 +121,7 @@ def create_app(gateway: Gateway) -> Starlette:
     )
 
 
-def _unauthorised(headers: Headers, token: str | None) -> Refusal | None:
-    if token is None:
-        # Any web page that the operator opens can post to loopback.
-        message = "Requests from a web page need a bearer token, and this gateway has none set."
-        return Refusal(403, "browser_request", message) if "origin" in headers else None
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode()):
-        return None
-    message = "Send the gateway's token as the API key (Authorization: Bearer TOKEN)."
-    return Refusal(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
-
-
-def _as_refusal(error: Exception) -> Refusal:
+def _as_refusal(error: Exception, path: str) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, InvalidParameter):
@@ -141,6 +130,8 @@ def _as_refusal(error: Exception) -> Refusal:
         return Refusal(400, error.code, str(error), param="messages")
     if isinstance(error, HTTPException):
         message = f"{error.detail}. Chat requests go to POST /v1/chat/completions."
+        if path.removeprefix("/v1").startswith(("/responses", "/messages")):
+            message += " For this API, run the policy in LiteLLM's proxy: see `capwise export --litellm`."
         return Refusal(error.status_code, "unknown_url", message, headers=error.headers)
     if isinstance(error, ClientDisconnect):
         return Refusal(400, "incomplete_body", "The connection closed before the body was complete.")

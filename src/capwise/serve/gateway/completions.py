@@ -1,6 +1,7 @@
 """The chat completions endpoint: decide, make the calls that the plan asks for, record it, answer."""
 
 import asyncio
+from collections.abc import Coroutine
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +21,8 @@ from capwise.serve.gateway.state import Gateway
 from capwise.serve.gateway.wire import read_body, send_part
 from capwise.serve.respond import Responder
 
+SESSION = "x-capwise-session"
+
 
 class Completions:
     """An ASGI application rather than a function, since it decides only mid-way whether to stream."""
@@ -29,12 +32,12 @@ class Completions:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gateway, request = self._gateway, Request(scope, receive)
-        chat = read_chat(await read_body(request, gateway.deployment.settings.max_body_mib << 20))
-        deployment = gateway.deployment
-        session = request.headers.get("x-capwise-session")
-        conversation_id = conversation_of(deployment.policy, chat.request, session)
+        body = await read_body(request, gateway.deployment.settings.max_body_mib << 20)
+        deployment, session = gateway.deployment, request.headers.get(SESSION)
+        policy, settings, controller = deployment.policy, deployment.settings, deployment.controller
+        chat = read_chat(body, deployment.prices)
         baseline = deployment.baseline_for(chat, session)
-        grant = gateway.ledger.offer(deployment.controller)
+        grant = gateway.ledger.offer(controller, chat.request, conversation_of(policy, chat.request, session))
         point = grant.point if grant else None
         decision, decisions = None, deployment.choices.decisions(chat.request, point)
         try:
@@ -43,46 +46,55 @@ class Completions:
             if baseline is None:
                 raise
         run = Run(
-            deployment.policy,
+            policy,
             chat.request,
             baseline or plan,
             () if baseline else decisions,
             breaker=deployment.breaker,
             prices=deployment.prices,
-            distrust_stop=deployment.settings.distrust_stop,
-            conversation_id=conversation_id,
+            distrust_stop=settings.distrust_stop,
+            session=session,
         )
         group = "baseline" if baseline else "policy"
-        responder = Responder(
-            partial(send_part, send), chat, run, {"group": group, "policy": deployment.policy.id}
-        )
+        responder = Responder(partial(send_part, send), chat, run, {"group": group, "policy": policy.id})
         calls = _Calls(gateway, deployment, chat, responder)
 
-        with gateway.ledger.booking(deployment.controller, None if baseline else grant, run):
-            work = asyncio.create_task(run.afollow(calls.make, calls.so_far))
-            departure = asyncio.ensure_future(receive())  # after the body, all that can come is a disconnect
-            departure.add_done_callback(lambda _: work.cancel())
-            try:
-                await work
-            except asyncio.CancelledError:
-                if not departure.done():
-                    raise
-            finally:  # whatever happened, the calls were made
-                departure.cancel()
-                record = run.record(
-                    decision,
-                    group=group,
-                    stream=chat.stream,
-                    operating_point=point,
-                    over_budget=bool(grant and grant.over),
-                    messages=chat.request.messages if deployment.settings.log_prompts else None,
-                )
-                gateway.metrics.count(record)
-                if not keep_record(deployment.settings.log, record):
-                    gateway.metrics.log_errors.inc()
+        booked = (controller, grant) if controller and grant and not baseline else None
+        if booked:
+            gateway.ledger.book(*booked)
+        try:
+            await _until_client_leaves(run.afollow(calls.make, calls.so_far), receive)
+        finally:  # whatever happened, the calls were made
+            answered = run.outcome()[1] is not None
+            uncounted = gateway.ledger.settle(*booked, run.least_cost_usd, answered=answered) if booked else 0
+            record = run.record(
+                decision,
+                group=group,
+                stream=chat.stream,
+                operating_point=point,
+                over_budget=bool(grant and grant.over),
+                uncounted_usd=uncounted,
+                messages=chat.request.messages if settings.log_prompts else None,
+            )
+            gateway.metrics.count(record)
+            if not keep_record(settings.log, record):
+                gateway.metrics.log_errors.inc()
         if record.status != "cancelled":
             await responder.finish(record)
         self._mirror.offer(deployment, chat, run, record)
+
+
+async def _until_client_leaves(calls: Coroutine[None, None, None], receive: Receive) -> None:
+    work = asyncio.create_task(calls)
+    departure = asyncio.ensure_future(receive())  # after the body, all that can come is a disconnect
+    departure.add_done_callback(lambda _: work.cancel())
+    try:
+        await work
+    except asyncio.CancelledError:
+        if not departure.done():
+            raise
+    finally:
+        departure.cancel()
 
 
 class _Calls:

@@ -17,6 +17,7 @@ from capwise.policy.breaker import Breaker
 from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel
 from capwise.policy.policy import Policy
+from capwise.policy.run import sender
 from capwise.serve.budget import Controller
 from capwise.serve.chat import Chat, draw
 from capwise.serve.deploying import OVERFLOW, Choices, require_servable, serving_prices, spare_endpoints
@@ -43,7 +44,9 @@ class Deployment:
         """The baseline, if the request is its to answer. In a canary, the policy gets what it cannot take."""
         if self.baseline is None:
             return None
-        who = session or chat.user or chat.request.named_conversation or chat.request.opening.question
+        who = (
+            sender(chat.request, session) or chat.request.named_conversation or chat.request.opening.question
+        )
         if draw(who) < self.policy_share:
             return None
         model = self.baseline.stages[0].model

@@ -1,18 +1,18 @@
-"""The budget's account, which all of a gateway's workers share."""
+"""The budget's account and the conversations' points, which all of a gateway's workers share."""
 
 import logging
 import mmap
 import struct
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock
 
-from capwise.policy.decisions import total_cost_usd
-from capwise.policy.run import Run
+from capwise.core.request import Request
 from capwise.serve.budget import Account, Controller, Grant
+from capwise.serve.gateway import points
 
 _LAYOUT = struct.Struct(f"{len(Account._fields)}d")  # all zeros is a new account
 _WARN_EVERY_S = 600
@@ -20,43 +20,59 @@ _logger = logging.getLogger("capwise")
 
 
 class Ledger:
-    """Without a controller there is no budget, and it does nothing."""
-
     def __init__(self, shared: Path | None) -> None:
-        self._memory: bytearray | mmap.mmap = bytearray(_LAYOUT.size)
+        size = _LAYOUT.size + points.SIZE_BYTES
         self._lock: AbstractContextManager[object] = nullcontext()
-        self._quiet_until = 0.0
-        if shared is not None:
+        self._quiet_until: dict[str, float] = {}
+        if shared is None:
+            self._memory = mmap.mmap(-1, size)
+        else:
             # A file's lock, unlike a semaphore, is released when the worker that holds it is killed.
             self._lock = FileLock(shared / "account.lock", poll_interval=0.0002)
             with (shared / "account").open("a+b") as file:
-                file.truncate(_LAYOUT.size)
-                self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
+                file.truncate(size)
+                self._memory = mmap.mmap(file.fileno(), size)
+        self._points = points.Points(self._memory, _LAYOUT.size)
 
-    def offer(self, controller: Controller | None) -> Grant | None:
-        """No lock: each number is whole, and one that is a request older than the others does no harm."""
-        return controller.grant(self._account()) if controller else None
+    def offer(
+        self, controller: Controller | None, request: Request, conversation_id: str, *, keep: bool = True
+    ) -> Grant | None:
+        """The point to serve at, under a budget. With `keep`, the conversation's next call gets it too."""
+        if controller is None:
+            return None
+        own, earlier = points.call_keys(request, conversation_id)
+        with self._lock:
+            grant = controller.grant(self._account(), self._points.recall(earlier))
+            if keep:
+                self._points.remember(own, grant.point)
+        return grant
 
-    @contextmanager
-    def booking(self, controller: Controller | None, grant: Grant | None, run: Run) -> Iterator[None]:
-        """Around a request's calls."""
-        if controller is None or grant is None:
-            yield
-            return
-        if grant.over and time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _WARN_EVERY_S
+    def book(self, controller: Controller, grant: Grant) -> None:
+        """Before a request's calls."""
+        if grant.over:
             message = "Over budget: even the cheapest operating point costs about $%.3g per 1,000, not $%g."
-            _logger.warning(message, grant.expected, controller.budget)
+            self._warn(message, grant.expected, controller.budget)
         self._update(lambda account: controller.book(account, grant))
-        try:
-            yield
-        finally:
-            cost_usd, answered = total_cost_usd(run.calls), run.outcome()[1] is not None
-            self._update(lambda account: controller.settle(account, grant, cost_usd, answered=answered))
+
+    def settle(self, controller: Controller, grant: Grant, cost_usd: float, *, answered: bool) -> float:
+        """After them. Returns the dollars that the budget leaves out."""
+        self._update(lambda account: controller.settle(account, grant, cost_usd, answered=answered))
+        if uncounted_usd := controller.uncounted_usd(grant, cost_usd):
+            message = (
+                "One request cost $%.3g. The budget leaves out $%.3g of that, so that other requests keep "
+                "their accuracy: spend will be over the budget by as much."
+            )
+            self._warn(message, cost_usd, uncounted_usd)
+        return uncounted_usd
+
+    def _warn(self, message: str, *amounts: float) -> None:
+        if time.monotonic() >= self._quiet_until.get(message, 0.0):
+            self._quiet_until[message] = time.monotonic() + _WARN_EVERY_S
+            _logger.warning(message, *amounts)
 
     def _update(self, change: Callable[[Account], Account]) -> None:
         with self._lock:
-            self._memory[:] = _LAYOUT.pack(*change(self._account()))
+            _LAYOUT.pack_into(self._memory, 0, *change(self._account()))
 
     def _account(self) -> Account:
         return Account(*_LAYOUT.unpack_from(self._memory))

@@ -23,6 +23,7 @@ class Metrics:
         self._escalations = counter("escalations", "Requests that went past their first stage.")
         self._failovers = counter("failovers", "Requests that went past a failing model.")
         self._over_budget = counter("over_budget", "Requests served while even the cheapest point was over.")
+        self._uncounted = counter("uncounted_usd", "Spend on outsized requests that the budget left out.")
         self._unfamiliar = counter("unfamiliar", "Questions unlike those that the policy was fitted on.")
         self._calls = counter("calls", "Upstream calls.", "model", "result")
         self._cost = counter("cost_usd", "Spend in dollars.", "group", "model", "estimated")
@@ -49,6 +50,7 @@ class Metrics:
             self._failovers.inc()
         if record.over_budget:
             self._over_budget.inc()
+        self._uncounted.inc(record.uncounted_usd)
         if record.familiar is False:
             self._unfamiliar.inc()
         for call in record.calls:

@@ -10,6 +10,7 @@ import signal
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ from uvicorn.supervisors import Multiprocess
 from capwise.core.errors import CapwiseError
 from capwise.core.files import replacing
 from capwise.policy.decisions import start_log
+from capwise.policy.limits import dropped_pins
 from capwise.serve.gateway.app import create_app
 from capwise.serve.gateway.deployment import Deployment, load_deployment
 from capwise.serve.gateway.mirror import start_outcomes
@@ -32,6 +34,8 @@ from capwise.serve.gateway.settings import Settings
 from capwise.serve.gateway.state import Gateway
 
 _BACKLOG = 2048
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_HURRY = "hurry"  # a file that tells the workers not to finish the mirror's backlog
 _logger = logging.getLogger("capwise")
 
 
@@ -58,14 +62,14 @@ def serve(settings: Settings, announce: Callable[[Deployment, str], None]) -> No
     }
     with _listen(settings.host, settings.port) as listener, ExitStack() as stack:
         if settings.log:
-            start_log(settings.log)
+            start_log(settings.log, holds_prompts=settings.log_prompts)
         if settings.outcomes:
             start_outcomes(settings.outcomes)
         if settings.workers == 1:
             # uvicorn raises the signal again once it has drained. That is a clean stop, not a death.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.enter_context(suppress(KeyboardInterrupt))
-            config = uvicorn.Config(partial(_start, Gateway(deployment), hangups, _report), **options)
+            config = uvicorn.Config(partial(_start_alone, deployment, hangups), **options)
             run: Callable[[], None] = partial(uvicorn.Server(config).run, [listener])
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="capwise-workers-")))
@@ -90,6 +94,19 @@ class _Supervisor(Multiprocess):
 
     def handle_hup(self) -> None:
         self._deployment = _reloaded(self._deployment, self._hand_over)
+
+    def handle_term(self) -> None:
+        """Workers cannot count signals: one sent to the whole group reaches them twice."""
+        if self.should_exit.is_set():
+            (self._folder / _HURRY).touch()
+        self.should_exit.set()
+
+    handle_int = handle_term
+
+    def join_all(self) -> None:
+        while any(worker.exitcode is None for worker in self.processes):
+            self.handle_signals()
+            time.sleep(0.05)
 
     def _hand_over(self, deployment: Deployment) -> None:
         self._publish(deployment)
@@ -130,6 +147,20 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _start_alone(deployment: Deployment, hangups: "SimpleQueue[int]") -> Starlette:
+    gateway, stops = Gateway(deployment), list[int]()
+    stop: Any = signal.getsignal(signal.SIGTERM)  # uvicorn's, by now
+
+    def count_and_stop(number: int, frame: object) -> None:
+        stops.append(number)
+        stop(number, frame)
+
+    for number in _STOPS:
+        signal.signal(number, count_and_stop)
+    gateway.hurried = lambda: len(stops) > 1
+    return _start(gateway, hangups, _report)
+
+
 def _start_worker(settings: Settings, folder: Path) -> Starlette:
     hangups = _hear_hangups()
     _start_logging()
@@ -139,7 +170,9 @@ def _start_worker(settings: Settings, folder: Path) -> Starlette:
     except CapwiseError as error:
         _logger.error("%s", error)
         raise SystemExit(uvicorn.config.STARTUP_FAILURE) from error
-    return _start(Gateway(deployment, folder), hangups, lambda _: None)
+    gateway = Gateway(deployment, folder)
+    gateway.hurried = lambda: (folder / _HURRY).exists() or not folder.exists()
+    return _start(gateway, hangups, lambda _: None)
 
 
 def _leave_with_parent(folder: Path) -> None:
@@ -171,6 +204,8 @@ def _hear_hangups() -> "SimpleQueue[int]":
 def _reloaded(old: Deployment, accept: Callable[[Deployment], None]) -> Deployment:
     try:
         new = load_deployment(old.settings, may_await_policy=old.awaits_policy)
+        if dropped := dropped_pins(old.policy.pins, new.policy.pins):
+            raise CapwiseError(f"It drops a pin, which takes a restart: {dropped[0].describe()}")
         accept(new)
     except Exception as error:  # whatever is wrong with the new files, the old ones still work
         _logger.error("The reload is refused, and policy %s goes on. %s", old.policy.id, error)

@@ -10,6 +10,7 @@ from capwise.core.files import replacing
 from capwise.core.price import Price, Tier
 from capwise.core.wording import some
 from capwise.endpoints.config import Config, ModelConfig, load_config
+from capwise.policy.limits import dropped_pins
 from capwise.policy.policy import Policy
 from capwise.serve.deploying import MODEL_NAME, require_servable, serving_prices, spare_endpoints
 
@@ -69,6 +70,9 @@ def export_litellm(
         raise CapwiseError(f"A model in the policy is called {MODEL_NAME}, which is the hook's own name.")
     if out.exists() and not _is_replaceable(out):
         raise CapwiseError(f"{out} holds something other than an earlier export: choose another --out.")
+    earlier = Policy.load(out / "policy").pins if (out / "policy").exists() else ()
+    if dropped := dropped_pins(earlier, policy.pins):
+        raise CapwiseError(f"{dropped[0].describe()} This policy drops that pin: to do so, delete {out}.")
 
     def load(names: list[str]) -> dict[str, ModelConfig]:
         return load_config(config, base_url, names, api_key_env).models
@@ -82,7 +86,7 @@ def export_litellm(
             f"LiteLLM's spend will leave out the usd_per_call or long-prompt rates of {some(inexact)}. "
             "The decision log has them."
         )
-    with replacing(out) as folder:
+    with replacing(out, inputs=[policy_folder, *([config] if config else [])]) as folder:
         folder.mkdir()
         policy.save(folder / "policy")
         files = {

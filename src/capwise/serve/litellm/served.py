@@ -25,6 +25,7 @@ from capwise.plans.flow import Step
 from capwise.policy.breaker import Breaker
 from capwise.policy.client import read_error
 from capwise.policy.decisions import keep_record
+from capwise.policy.limits import require_billable
 from capwise.policy.policy import Policy
 from capwise.policy.run import Run
 from capwise.serve.chat import read_chat
@@ -60,11 +61,12 @@ class Served:
         body = {name: value for name, value in self._asked.items() if name not in _PROXYS_OWN}
         body |= {"model": MODEL_NAME, "metadata": sent.get("metadata"), "stream": stream}
         try:
-            self._chat = read_chat(body | {"stream_options": {"include_usage": True}})
+            self._chat = read_chat(body | {"stream_options": {"include_usage": True}}, exported.prices)
+            require_billable(self._asked.get("extra_body") or {}, exported.prices)
             decisions = exported.choices.decisions(self._chat.request)
             self._decision = next(decisions)
         except CapwiseError as error:
-            raise _as_error(Refusal(400, "invalid_value", str(error)), {}) from error
+            raise _as_error(Refusal(400, getattr(error, "code", "invalid_value"), str(error)), {}) from error
         policy, request = exported.policy, self._chat.request
         self._run = Run(
             policy, request, self._decision, decisions, breaker=exported.breaker, prices=exported.prices
