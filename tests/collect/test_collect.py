@@ -47,7 +47,7 @@ def test_a_row_records_the_reply_the_settings_and_the_questions_own_columns(coll
     row = table().iloc[0].to_dict()
     assert row.pop("latency_s") > 0
     assert len(row.pop("prompt_hash")) == 12
-    assert pd.Timestamp(row.pop("time")) <= pd.Timestamp.now("UTC")
+    assert 0 < pd.Timestamp.now("UTC").timestamp() - row.pop("time") < 3600
     assert row == {
         **{"question_id": "007", "question": "NA", "domain": "sums", "reference": "4", "factor": 1.5},
         **{"model": "small", "model_id": "id", "served_model": "id", "max_tokens": 64, "repeat": 0},

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -69,7 +70,7 @@ def test_each_call_finds_its_conversations_last_one_in_the_cache(send, upstream,
     assert 1 < upstream.most_in_flight <= 8
     assert table["conversation_id"].value_counts().tolist() == [6] * 4
     assert ("s0" in set(table["conversation_id"])) == named
-    assert pd.to_datetime(table["time"], format="ISO8601").notna().all()
+    assert (table["time"] > 1e9).all()
 
 
 @pytest.mark.parametrize("as_table", [False, True])
@@ -86,13 +87,30 @@ def test_a_sample_is_of_whole_conversations_even_if_all_start_with_a_greeting(tm
 
 def test_the_clients_parameters_and_time_last_from_table_to_table(send, upstream, tmp_path):
     settings = {"reasoning_effort": "low", "prompt_cache_key": "k", "temperature": 0.5}
-    logged = {"messages": chat("boats", 1), "startTime": 1_800_000_000, "reasoning": "The reply's own."}
+    logged = {
+        "messages": chat("boats", 1),
+        "startTime": "2027-01-15T08:00:00Z",
+        "reasoning": "The reply's own.",
+    }
     source = write(tmp_path / "log.jsonl", [logged | {"model_parameters": settings | {"user": "u", "n": 1}}])
     send(source, "a")
     table = send(tmp_path / "out.parquet", "b")
     expected = [{"messages": chat("boats", 1), **settings, "model": name, "max_tokens": 64} for name in "ab"]
     assert [request.body for request in upstream.requests] == expected
-    assert {pd.Timestamp(time).timestamp() for time in table["time"]} == {1_800_000_000}
+    assert set(table["time"]) == {1_800_000_000}
+
+
+@pytest.mark.parametrize("name", ["otel-spans.jsonl", "langfuse-generations.jsonl"])
+def test_traces_are_traffic(send, cli, upstream, name):
+    path = Path(__file__).parents[2] / "tests/fixtures/bills" / name
+    endpoint = ("--base-url", upstream.url, "--model", "gpt-4o", "--caps", 4096)
+    plan = cli("collect", path, *endpoint, "--dry-run", "--json").json
+    assert 0 < plan["expected_cost_usd"] < plan["worst_cost_usd"] / 10
+    table = send(path, "a")
+    assert (len(table), table["conversation_id"].nunique()) == (4, 2)
+    looping = [r.body for r in upstream.requests if r.body["messages"][-1]["role"] == "tool"]
+    assert [message["role"] for message in looping[0]["messages"]] == ["system", "user", "assistant", "tool"]
+    assert len(looping[0]["tools"]) == 1
 
 
 def test_every_model_is_sent_a_history_that_its_server_accepts(send, upstream, tmp_path):

@@ -42,6 +42,16 @@ def traffic():
     return write("traffic.jsonl", [{"messages": [{"role": "user", "content": q}], **pin} for q, pin in asked])
 
 
+def trace():
+    stamp = {"type": "GENERATION", "trace_id": "t", "start_time": "2026-11-09 09:30:00", "output": "So."}
+    asked = [("Secret?", {"allowed_models": json.loads(PIN), "prompt": "v3"}), ("Open?", {})]
+    calls = [
+        {"id": text, "input": json.dumps([{"role": "user", "content": text}]), "metadata": metadata}
+        for text, metadata in asked
+    ]
+    return write("langfuse.jsonl", [stamp | call | {"provided_model_name": "small"} for call in calls])
+
+
 def sheet():
     pd.DataFrame({"question": ["Secret?", "Open?"], "allowed_models": [PIN, None]}).to_csv(
         "q.csv", index=False
@@ -53,7 +63,7 @@ def told_the_secret(upstream):
     return {request.body["model"] for request in upstream.requests if "Secret?" in str(request.body)}
 
 
-@pytest.mark.parametrize("source", [mirrored, traffic, sheet])
+@pytest.mark.parametrize("source", [mirrored, traffic, trace, sheet])
 def test_a_pinned_request_reaches_only_its_models_now_and_from_the_table(cli, upstream, source):
     flags = ("--config", "models.toml", "--caps", 64)
     run = cli(

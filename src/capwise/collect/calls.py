@@ -2,12 +2,12 @@
 
 import asyncio
 import random
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -218,7 +218,7 @@ class Caller:
                 self._halt(
                     "error", f"{call.name} ignores its cap, so --max-spend cannot be kept: set cap_field."
                 )
-        began = (datetime.now(UTC) - timedelta(seconds=reply.latency_s)).isoformat()
+        began = time.time() - reply.latency_s
         entry = Entry(
             call.key,
             call.question_id,

@@ -27,7 +27,7 @@ class Entry:
     repeat: int
     cost_usd: float | None
     reply: Completion
-    time: str | None = None  # when the call began, in ISO 8601; from version 3
+    time: float | None = None  # when the call began, in seconds since 1970; from version 3
 
 
 class Journal:
@@ -43,7 +43,7 @@ class Journal:
     def reply(self, key: str) -> Completion | None:
         return self._latest[key].reply if key in self._latest else None
 
-    def time(self, key: str) -> str | None:
+    def time(self, key: str) -> float | None:
         return self._latest[key].time if key in self._latest else None
 
     def has_finished(self, key: str) -> bool:

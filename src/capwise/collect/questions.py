@@ -11,14 +11,14 @@ import pandas as pd
 from capwise.collect import pins
 from capwise.collect.conversations import Asked, Conversation, group
 from capwise.collect.conversations import sample as whole_sample
-from capwise.collect.traffic import PARAMETERS_COLUMN, read_traffic, seconds
+from capwise.collect.traffic import PARAMETERS_COLUMN, read_traffic
 from capwise.core.completion import as_dict
 from capwise.core.errors import CapwiseError
 from capwise.core.request import CONVERSATION_KEYS, Request
 from capwise.core.usage import CHARGES
 from capwise.core.wording import count, some
 from capwise.endpoints.chat import client_parameters
-from capwise.readers import cells
+from capwise.readers import cells, times
 from capwise.readers.formats import mirror
 from capwise.readers.parts import CORE, DERIVED, TEXTS
 from capwise.readers.requests import read_requests, stored_request
@@ -72,7 +72,7 @@ def read_questions(source: str | Path | pd.DataFrame, sample: int | None = None)
     traffic = read_traffic(path, sample) if path else None
     sheet, warnings = (traffic.sheet, traffic.warnings) if traffic else _read_table(source)
     is_log = {"model", "response"} <= {*sheet} or {"model", "correct"} <= {*sheet}
-    table = _columns(sheet, warnings, is_log=is_log)
+    table = _with_time(_columns(sheet, warnings, is_log=is_log, is_traffic=bool(traffic)))
 
     if pinned := pins.read_pins(table["question_id"], sheet):
         table[pins.COLUMN] = pins.as_column(pinned, table["question_id"])
@@ -118,11 +118,13 @@ def _is_mirror(path: Path) -> bool:
         return mirror.is_line(_json_object(next(lines(stream, path), None)))
 
 
-def _columns(sheet: pd.DataFrame, warnings: list[str], *, is_log: bool) -> pd.DataFrame:
+def _columns(sheet: pd.DataFrame, warnings: list[str], *, is_log: bool, is_traffic: bool) -> pd.DataFrame:
     """For each row of the sheet, the columns that describe its question."""
     if is_log or "response" in sheet:  # its `answer` is a model's
         sheet = sheet.drop(columns="answer", errors="ignore")
     found = {name: next((s for s in spellings if s in sheet), name) for name, spellings in _SPELLINGS.items()}
+    if is_traffic:  # its other columns are an application's metadata, whatever their names
+        found = {name: name for name in _SPELLINGS}
     require_columns(sheet, ["request" if "request" in sheet else found["question"]])
 
     text, requests, own_request = _asked(sheet, found["question"])
@@ -140,13 +142,24 @@ def _columns(sheet: pd.DataFrame, warnings: list[str], *, is_log: bool) -> pd.Da
     for name in (name for name in others if name not in _WRITTEN):
         values = cells.inferred(sheet, name)
         # In a log, a column that differs between a question's rows describes the replies.
-        if not is_log or name in ("time", *CONVERSATION_KEYS) or _same_within(values, ids):
+        if not is_log or name in (*times.SPELLINGS, *CONVERSATION_KEYS) or _same_within(values, ids):
             table[name] = values
     if own_request:
         warnings.append(
             "The 'request' column holds no chats, so it is not sent: it is kept as 'own_request'."
         )
         table["own_request"] = cells.inferred(sheet, "request")
+    return table
+
+
+def _with_time(table: pd.DataFrame) -> pd.DataFrame:
+    """`time` in seconds since 1970, unless the user's column of that name holds something else."""
+    for name in (name for name in times.SPELLINGS if name in table):
+        seconds = times.epoch_seconds(table[name])
+        if seconds.count() == table[name].count():
+            return table.assign(time=seconds)
+        if name == "time":
+            break
     return table
 
 
@@ -167,11 +180,11 @@ def _conversations(table: pd.DataFrame) -> list[Conversation]:
     names = pd.Series(None, table.index, dtype="str")
     for key in CONVERSATION_KEYS:
         names = names.fillna(cells.labels(table, key).astype("str"))
-    times = table["time"] if "time" in table else [None] * len(table)
+    asked_at = table["time"] if "time" in table else [None] * len(table)
     return group(
-        Asked(question_id, stored_request(body), name if isinstance(name, str) else None, seconds(time))
+        Asked(question_id, stored_request(body), name if isinstance(name, str) else None, time)
         for question_id, body, name, time in zip(
-            table["question_id"], table["request"], names, times, strict=True
+            table["question_id"], table["request"], names, asked_at, strict=True
         )
     )
 

@@ -14,7 +14,6 @@ from capwise.collect.journal import Journal, journal_path, writing
 from capwise.collect.judge import next_try
 from capwise.collect.tally import tally
 from capwise.core.errors import CapwiseError
-from capwise.core.files import restrict
 from capwise.core.wording import count
 from capwise.endpoints.config import Config, known_prices
 from capwise.outcomes.kinds import PASS_SCORE
@@ -81,8 +80,7 @@ def regrade(
         warnings.append(f"Kept the earlier label of {count(int(kept.sum()), 'ungraded reply')}.")
     # Verdicts are in the journal; half of them must not replace a table's whole labels.
     if stop is None:
-        write_table(graded, out)
-        restrict(out, inputs)
+        write_table(graded, out, inputs=inputs)
     result = read_log(graded, grade=False)
     both = attempted & before.notna() & after.notna()
     return Graded(

@@ -25,7 +25,7 @@ from capwise.collect.verify import (
 )
 from capwise.core.completion import Completion
 from capwise.core.errors import CapwiseError
-from capwise.core.files import WriteError, restrict
+from capwise.core.files import WriteError
 from capwise.core.finish import CapEffect
 from capwise.core.wording import count, some
 from capwise.endpoints.config import Config, known_prices
@@ -164,8 +164,7 @@ class Collection:
         written = bool(answered) and (usable or not out.exists())
         if written:
             try:
-                write_table(table, out)
-                restrict(out, inputs)
+                write_table(table, out, inputs=inputs)
             except WriteError as error:
                 raise CapwiseError(f"{error} Saved replies are still in {path}.") from error
         return Collected(

@@ -3,9 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,10 @@ from capwise.core.tokens import estimate_tokens
 from capwise.core.usage import Usage, read_usage
 from capwise.core.wording import count
 from capwise.endpoints.chat import client_parameters, digest
+from capwise.readers import times
 from capwise.readers.formats.chat import as_chat
+from capwise.readers.formats.common import own_columns
+from capwise.readers.formats.traces import read_calls
 from capwise.readers.parquet import as_text
 from capwise.readers.sheets import JSON_SUFFIXES, records_sheet
 from capwise.readers.streams import json_lines, open_text, read_json, suffix
@@ -34,8 +35,7 @@ _CONTENT = ("messages", "tools", "tool_choice", "response_format")
 _IDENTIFYING = (*_CONTENT, "parallel_tool_calls", "stop", "temperature", "top_p")
 _ENVELOPES = ("standard_logging_object", "body", "request", "proxy_server_request")
 _LABELS = ("domain", "reference", pins.COLUMN, *CONVERSATION_KEYS)
-_TIMES = ("time", "timestamp", "startTime", "start_time", "created_at")
-_LATEST_S = 1e11  # a larger number is in milliseconds
+_TIMES = (*times.SPELLINGS, "startTime")
 _REDACTED = "redacted-by-litellm"
 _PEEK_RECORDS = 100
 
@@ -57,42 +57,30 @@ class _Logged:
     line: int
     settings: Mapping[str, Any]
     labels: Mapping[str, Any]
-    time_s: float | None
+    time: object
     model: object
     usage: Usage
 
 
 def read_traffic(path: Path, size: int | None) -> Traffic | None:
     """None for a file that is not traffic. It is read twice, so that only a sample of that `size` is held."""
-    if not _has_requests(path):
+    if (traced := _traced(path)) is None and not _has_requests(path):
         return None
     skipped = Counter[str]()
-    first_pass = _questions(_payloads(path, skipped), skipped)
+    first_pass = _questions(traced or _payloads(path, skipped), skipped)
     distinct = _distinct((asked for asked, _ in first_pass), skipped)
     if (first := next(distinct, None)) is None:
         raise CapwiseError(f"{path} has no request that can be sent again: {'; '.join(skipped)}.")
     conversations = sample(group(chain([first], distinct)), size)
     wanted = {name for conversation in conversations for name in conversation.question_ids}
-    records = _payloads(path, Counter())
+    records = traced or _payloads(path, Counter())
     rows, replies = _rows(pair for pair in _questions(records, Counter()) if pair[0].question_id in wanted)
     return Traffic(
-        records_sheet(rows, str(path), "line"),
+        records_sheet(rows, str(path), "call" if traced else "line"),
         conversations,
         pd.DataFrame(replies, columns=REPLY_COLUMNS),
         [f"Left out {count(number, 'request')} of {path.name}: {why}." for why, number in skipped.items()],
     )
-
-
-def seconds(time: object) -> float | None:
-    """Since 1970, from that number or from a date in ISO 8601."""
-    with suppress(ValueError, OverflowError):
-        number = float(str(time))
-        number = number / 1000 if number > _LATEST_S else number
-        return number if 0 <= number < _LATEST_S else None
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(str(time))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
 
 
 def _questions(records: Iterable[_Logged], skipped: Counter[str]) -> Iterator[tuple[Asked, _Logged]]:
@@ -120,7 +108,7 @@ def _questions(records: Iterable[_Logged], skipped: Counter[str]) -> Iterator[tu
             identifier = digest([chat, whole.metadata])[:16]  # journals know the first by its chat alone
         names = (logged.labels.get(key) for key in CONVERSATION_KEYS)
         conversation = next((as_text(name) for name in names if name not in (None, "")), None)
-        yield Asked(identifier, whole, conversation, logged.time_s), logged
+        yield Asked(identifier, whole, conversation, logged.time), logged
 
 
 def _distinct(questions: Iterable[Asked], skipped: Counter[str]) -> Iterator[Asked]:
@@ -155,9 +143,23 @@ def _row(asked: Asked, logged: _Logged) -> dict[str, Any]:
     row = {**logged.labels, "question_id": asked.question_id, "request": asked.request.to_json()}
     if parameters := client_parameters(logged.settings):
         row[PARAMETERS_COLUMN] = json.dumps(parameters)
-    if logged.time_s is not None:
-        row["time"] = datetime.fromtimestamp(logged.time_s, UTC).isoformat()
+    if logged.time is not None:
+        row["time"] = logged.time
     return row
+
+
+def _traced(path: Path) -> list[_Logged] | None:
+    if (calls := read_calls(path)) is None:
+        return None
+    logged = []
+    for number, call in enumerate(calls, 1):
+        labels = own_columns(call.metadata)
+        labels |= {name: call.metadata[name] for name in _LABELS if name in call.metadata}
+        if call.conversation_id:
+            labels[CONVERSATION_KEYS[0]] = call.conversation_id
+        usage = Usage() if call.failed else call.usage
+        logged.append(_Logged(number, call.body, labels, call.time, call.model, usage))
+    return logged
 
 
 def _has_requests(path: Path) -> bool:
@@ -178,8 +180,8 @@ def _payloads(path: Path, skipped: Counter[str]) -> Iterator[_Logged]:
         labels = {name: record[name] for name in ("question_id", *_LABELS) if name in record}
         if pins.COLUMN in request:
             labels.setdefault(pins.COLUMN, request[pins.COLUMN])
-        time_s = next(filter(None, (seconds(fields.get(name)) for name in _TIMES)), None)
-        yield _Logged(line, settings, labels, time_s, fields.get("model"), _usage(fields))
+        time = next(filter(None, map(fields.get, _TIMES)), None)
+        yield _Logged(line, settings, labels, time, fields.get("model"), _usage(fields))
 
 
 def _usage(fields: Mapping[str, Any]) -> Usage:

@@ -7,11 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from capwise.core.faults import CAP_SPENT as CAP_SPENT
-from capwise.core.faults import FILTERED as FILTERED
-from capwise.core.faults import MALFORMED as MALFORMED
-from capwise.core.faults import Fault as Fault
-from capwise.core.faults import Problem
+from capwise.core.faults import FILTERED, MALFORMED, Fault, Problem
 from capwise.core.faults import retry_after_s as retry_after_s
 from capwise.core.finish import CapEffect, is_refusal, normalise_finish_reason, was_cut
 from capwise.core.price import Price
