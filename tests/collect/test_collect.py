@@ -135,7 +135,7 @@ def test_a_run_of_only_failures_leaves_an_earlier_table_alone(collect, upstream)
         (completion(usage=(10, 99)), "", "More output tokens than the cap"),
         (completion(usage=(10, 64)), "", "said it finished, yet the tokens reach the cap"),
         (completion(model="another"), "", "served model differs"),
-        (completion(usage=None), "", "Tokens are estimated"),
+        (completion(usage=None), "", "are estimated"),
         (completion("5"), "", "Exactly 0% correct for small"),
         (completion(reasoning="hm"), "thinking = false", "check thinking_field"),
     ],

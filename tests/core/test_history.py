@@ -40,6 +40,10 @@ def test_an_unknown_name_changes_nothing_unless_its_host_is_known():
     assert objection(GPT, adapt_history(messages, "large", "api.openai.com")) is None
 
 
+def test_a_word_inside_a_hosts_name_is_not_taken_for_a_maker():
+    assert adapt_history(history(GPT), GPT, "octopus-australia.openai.azure.com") == history(GPT)
+
+
 def test_a_host_that_refuses_reasoning_content_gets_no_filler():
     adapted = adapt_history(history(DEEPSEEK, GPT), "moonshotai/kimi-k2", "api.groq.com")
     assert not any("reasoning_content" in message for message in adapted)

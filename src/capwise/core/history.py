@@ -47,10 +47,15 @@ _FAMILIES = (
     _Family("google", r"gemini-([3-9]|\d\d|[a-z-]+-latest)", needs_signature=True),
     _Family("google", r"gemini"),
     _Family(
-        "anthropic", r"claude|sonnet|opus|haiku", r"[\w-]{1,64}", ("reasoning_content", "thinking_blocks")
+        "anthropic", r"claude|\b(sonnet|opus|haiku)", r"[\w-]{1,64}", ("reasoning_content", "thinking_blocks")
     ),
     _Family("other", r"deepseek|kimi|moonshot", needs_reasoning=True),
-    _Family("other", r"[a-z]stral|[a-z]xtral", r"[A-Za-z0-9]{9}", ("reasoning_content", "thinking_blocks")),
+    _Family(
+        "other",
+        r"(mi|mini|magi|dev|code)stral|[mp]ixtral",
+        r"[A-Za-z0-9]{9}",
+        ("reasoning_content", "thinking_blocks"),
+    ),
     _Family("xai", r"grok"),
     _Family("other", r"gpt-oss|(?<!o)llama-?\d|qwen|gemma|glm-"),
     _Family(
