@@ -5,17 +5,23 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import httpx2
 import openai
 import pytest
 
-from capwise.policy.policy import Policy
+from capwise.core.price import Price, Tier
+from capwise.plans.plan import Plan, Stage
+from capwise.plans.spec import parse_check
+from capwise.policy.limits import Pin
+from capwise.policy.policy import Policy, fixed_policy
 from capwise.serve.litellm.export import export_litellm
-from tests.serve.serving import asking
+from tests.serve.serving import asking, lines_of, until
 from tests.serve.streaming import StreamingUpstream
+from tests.upstream import completion
 
 # It is given what LiteLLM's own spend tracking is given, which needs a database.
 _SPY = """
@@ -60,7 +66,7 @@ def executable():
     pytest.skip(reason)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def start_proxy(executable, tmp_path_factory):
     with ExitStack() as stack:
 
@@ -97,3 +103,53 @@ def start_proxy(executable, tmp_path_factory):
             return Proxy(client, http, upstream, Policy.load(config.with_name("policy")), folder)
 
         yield start
+
+
+MODELS = """
+[models.small]
+model = "tiny-v2"
+prompt = "{question} Be quick."
+temperature = 0
+extra_body = {top_k = 1}
+[models.medium]
+model = "gpt-4o"  # which LiteLLM has a price of its own for
+api_key_env = "MEDIUM_KEY"
+"""
+PRICES = {"small": Price(1, 2), "medium": Price(3, 5, tiers=(Tier(200_000, 6, 10),), images=False)}
+_IDS = count()
+
+
+@pytest.fixture(scope="session")
+def started(start_proxy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cascade") / "policy"
+    plan = Plan((Stage("small", 8, parse_check("request")), Stage("medium", 64)))
+    manifest, parts = fixed_policy(plan, PRICES)
+    Policy(replace(manifest, pins=(Pin("region", "eu", ("medium",)),)), parts).save(folder)
+    return start_proxy(folder, MODELS)
+
+
+@pytest.fixture
+def proxy(started):
+    started.upstream.script.clear()
+    started.upstream.requests.clear()
+    started.upstream.script.append(stage := reply())
+    ids = {started.ask("Hello").parse().id, stage.body["id"]}  # a reply clears the count of failures
+    until(lambda: ids <= {row["id"] for row in spend(started)})
+    started.upstream.requests.clear()
+    for name in ("decisions.jsonl", "spend.jsonl"):
+        (started.folder / name).unlink()
+    return started
+
+
+def spend(proxy, at_least=0):
+    return lines_of(proxy.folder / "spend.jsonl", at_least)
+
+
+def records(proxy, at_least=1):
+    return lines_of(proxy.folder / "decisions.jsonl", at_least)
+
+
+def reply(*arguments, **message):
+    response = completion(*arguments, model="gpt-4o", **message)
+    response.body["id"] = f"chatcmpl-{next(_IDS)}"
+    return response

@@ -1,78 +1,26 @@
 """A cascade inside a real LiteLLM proxy."""
 
 import json
-from dataclasses import replace
-from itertools import count
 
 import openai
 import pytest
 
-from capwise.core.price import Price, Tier
-from capwise.plans.plan import Plan, Stage
-from capwise.plans.spec import parse_check
-from capwise.policy.limits import Pin
-from capwise.policy.policy import Policy, fixed_policy
 from capwise.serve.monitor import monitor
 from capwise.study.replay import replay_policy
+from tests import makers
+from tests.serve.gateway.test_faults import CASES
+from tests.serve.litellm.conftest import records, reply, spend
 from tests.serve.replaying import replaying
-from tests.serve.serving import QUESTION, lines_of, until
+from tests.serve.serving import QUESTION, until
 from tests.serve.streaming import Stream, chunk
-from tests.upstream import Response, completion
+from tests.upstream import Response
 
-MODELS = """
-[models.small]
-model = "tiny-v2"
-prompt = "{question} Be quick."
-temperature = 0
-extra_body = {top_k = 1}
-[models.medium]
-model = "gpt-4o"  # which LiteLLM has a price of its own for
-api_key_env = "MEDIUM_KEY"
-"""
-PRICES = {"small": Price(1, 2), "medium": Price(3, 5, tiers=(Tier(200_000, 6, 10),), images=False)}
 WEATHER = {"name": "weather", "parameters": {"type": "object", "required": ["city"]}}
 BODIES = {
     "/chat/completions": {"messages": QUESTION},
     "/responses": {"input": "What is 2 + 2?"},
     "/messages": {"messages": QUESTION, "max_tokens": 100},
 }
-_IDS = count()
-
-
-@pytest.fixture(scope="module")
-def started(start_proxy, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cascade") / "policy"
-    plan = Plan((Stage("small", 8, parse_check("request")), Stage("medium", 64)))
-    manifest, parts = fixed_policy(plan, PRICES)
-    Policy(replace(manifest, pins=(Pin("region", "eu", ("medium",)),)), parts).save(folder)
-    return start_proxy(folder, MODELS)
-
-
-@pytest.fixture
-def proxy(started):
-    started.upstream.script.clear()
-    started.upstream.requests.clear()
-    started.upstream.script.append(stage := reply())
-    ids = {started.ask("Hello").parse().id, stage.body["id"]}  # a reply clears the count of failures
-    until(lambda: ids <= {row["id"] for row in spend(started)})
-    started.upstream.requests.clear()
-    for name in ("decisions.jsonl", "spend.jsonl"):
-        (started.folder / name).unlink()
-    return started
-
-
-def spend(proxy, at_least=0):
-    return lines_of(proxy.folder / "spend.jsonl", at_least)
-
-
-def records(proxy, at_least=1):
-    return lines_of(proxy.folder / "decisions.jsonl", at_least)
-
-
-def reply(*arguments, **message):
-    response = completion(*arguments, model="gpt-4o", **message)
-    response.body["id"] = f"chatcmpl-{next(_IDS)}"
-    return response
 
 
 def calling(arguments):
@@ -148,9 +96,74 @@ def test_a_long_prompt_is_booked_at_its_tier(proxy):
 
 
 @pytest.mark.parametrize("path", BODIES)
-def test_a_pin_reads_the_clients_metadata(proxy, path):
-    proxy.http.post(path, json={"model": "capwise", "metadata": {"region": "eu"}, **BODIES[path]})
+@pytest.mark.parametrize("field", ["metadata", "litellm_metadata"])
+@pytest.mark.parametrize("metadata", [{"region": "eu"}, {"Region": "EU"}, '{"region": "eu"}'], ids=range(3))
+def test_a_pin_reads_the_clients_metadata(proxy, path, field, metadata):
+    proxy.http.post(path, json={"model": "capwise", field: metadata, **BODIES[path]})
     assert proxy.upstream.calls == [("gpt-4o", 64)]
+
+
+@pytest.mark.parametrize("given", [{"best_of": 5}, {"service_tier": "priority"}, {"n": 2}])
+def test_what_would_multiply_the_bill_unseen_is_refused(proxy, given):
+    with pytest.raises(openai.BadRequestError, match=next(iter(given))):
+        proxy.ask("Why?", extra_body=given)
+    assert proxy.upstream.calls == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_overflow_keeps_its_code(proxy, stream):
+    (refusal,) = CASES["overflow"]["upstream"]
+    proxy.upstream.script.extend([Response(refusal["body"], 400)] * 2)
+    with pytest.raises(openai.BadRequestError) as refused:
+        proxy.ask("Why?", stream=stream)
+    assert refused.value.type == "context_length_exceeded"
+    assert "ContextWindowExceededError" in refused.value.message
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("name", "field"), [("audio", "audio"), ("picture", "images")])
+def test_a_reply_need_not_be_text(proxy, name, field, stream):
+    usage = {"usage": {"prompt_tokens": 40, "completion_tokens": 5}}
+    proxy.upstream.script.append(Response(CASES[name]["upstream"][0]["body"] | usage))
+    body = {"model": "capwise", "stream": stream, **CASES[name]["request"]}
+    response = proxy.http.post("/chat/completions", json=body)
+    assert (f'"{field}"' in response.text, "UklGRg==" in response.text) == (True, True)
+    assert len(proxy.upstream.calls) == 1
+
+
+@pytest.mark.parametrize("name", ["cache-in-total", "cache-unread"])
+def test_cached_tokens_are_read_however_they_are_counted(proxy, name):
+    proxy.upstream.script.append(Response(CASES[name]["upstream"][0]["body"]))
+    proxy.ask("Why?", max_tokens=8)
+    call = records(proxy)[0]["calls"][0]
+    counts = [call[f"{kind}_tokens"] for kind in ("input", "cached_input", "cache_write", "output")]
+    assert counts == [8200, 6000, 2000, 50]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stage", [0, 1])
+def test_a_signature_goes_to_the_client_and_back(proxy, stream, stage):
+    written, *results = makers.step(makers.GEMINI, 1)
+    written["tool_calls"] = [written["tool_calls"][0] | {"id": "call_1"}]
+    proxy.upstream.script.extend([reply("It", "length", (10, 8))] * stage)
+    proxy.upstream.script.append(reply(None, "tool_calls", tool_calls=written["tool_calls"]))
+    body = {
+        "model": "capwise",
+        "messages": QUESTION,
+        "tools": [{"type": "function", "function": {"name": "f"}}],
+    }
+    assert "by-gemini" in proxy.http.post("/chat/completions", json=body | {"stream": stream}).text
+    messages = [*QUESTION, written, results[0] | {"tool_call_id": "call_1"}]
+    proxy.http.post("/chat/completions", json=body | {"messages": messages}).raise_for_status()
+    assert proxy.upstream.requests[-1].body["messages"][1]["tool_calls"] == written["tool_calls"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_rejected_tool_call_is_an_error(proxy, stream):
+    proxy.upstream.script.extend([calling("{}"), reply("", "stop", (10, 1))])
+    with pytest.raises(openai.APIStatusError, match="did not pass its check"):
+        proxy.ask("Weather?", tools=[{"type": "function", "function": WEATHER}], stream=stream)
+    assert len(proxy.upstream.calls) == 2
 
 
 def test_parameters_beyond_the_usual_reach_the_stage(proxy):

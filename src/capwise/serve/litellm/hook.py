@@ -12,7 +12,7 @@ from litellm.proxy._types import ProxyException
 
 from capwise.core.errors import CapwiseError
 from capwise.core.files import read_text, validate
-from capwise.core.request import client_cap, require_messages
+from capwise.core.request import Request, client_cap, require_messages
 from capwise.endpoints.config import Config
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import start_log
@@ -37,6 +37,8 @@ class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
         self._exported = Exported(policy, models, prices, Choices(policy, prices, models), Breaker(), path)
         litellm.custom_provider_map.append({"provider": PROVIDER, "custom_handler": self})
         litellm.utils.custom_llm_setup()
+        if policy.metadata_keys:
+            _keep_metadata_sent_as_text()
 
     async def acompletion(self, **call: Any) -> litellm.ModelResponse:
         return await self._serve(call, stream=False).whole()
@@ -73,3 +75,17 @@ class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
         served = Served(self._exported, call, stream=stream)
         call["logging_obj"].capwise = served  # the one object that the headers hook is given too
         return served
+
+
+def _keep_metadata_sent_as_text() -> None:
+    """LiteLLM's chat route discards it before any hook runs, and a pin with it."""
+    name = "read_request_body" if hasattr(proxy_server, "read_request_body") else "_read_request_body"
+    read = getattr(proxy_server, name)
+
+    async def read_with_metadata(*arguments: Any, **named: Any) -> Any:
+        body = await read(*arguments, **named)
+        if isinstance(body, dict) and body.get("model") == MODEL_NAME and body.get("metadata"):
+            body["metadata"] = dict(Request(body).metadata)
+        return body
+
+    setattr(proxy_server, name, read_with_metadata)

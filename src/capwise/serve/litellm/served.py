@@ -16,8 +16,9 @@ from litellm.proxy import proxy_server
 
 from capwise.core.completion import Completion, read_completion
 from capwise.core.errors import CapwiseError
+from capwise.core.faults import OVERFLOW
 from capwise.core.price import Price
-from capwise.core.request import CAP_FIELDS, estimate_input_tokens
+from capwise.core.request import CAP_FIELDS, Request, estimate_input_tokens
 from capwise.core.stream import StreamedCompletion
 from capwise.endpoints.chat import build_request
 from capwise.endpoints.config import ModelConfig
@@ -56,10 +57,8 @@ class Served:
         self._exported, own = exported, call["litellm_params"]
         given = {name: v for name, v in call["optional_params"].items() if name != "max_retries" and v != {}}
         self._asked = {"messages": call["messages"], **given}
-        # The proxy mixes its own entries into `metadata`, so the client's are taken from the body as it came.
-        sent = (own.get("proxy_server_request") or {}).get("body") or {}
         body = {name: value for name, value in self._asked.items() if name not in _PROXYS_OWN}
-        body |= {"model": MODEL_NAME, "metadata": sent.get("metadata"), "stream": stream}
+        body |= {"model": MODEL_NAME, "metadata": _clients_metadata(own), "stream": stream}
         try:
             self._chat = read_chat(body | {"stream_options": {"include_usage": True}}, exported.prices)
             require_billable(self._asked.get("extra_body") or {}, exported.prices)
@@ -154,6 +153,7 @@ class Served:
         asked = self._asked | ({"logprobs": True} if step.logprobs else {})
         self._sent = call_arguments(self._exported.models[step.arm.model], asked, step.arm.cap)
         self._stream, self._started = StreamedCompletion(), time.perf_counter()
+        again = any(attempt.step.arm == step.arm for attempt in self._run.attempts)
         live = (
             {"stream": True, "stream_options": {"include_usage": True}}
             if self._chat.stream and step.last
@@ -168,6 +168,7 @@ class Served:
                 num_retries=0,
                 max_retries=0,
                 disable_fallbacks=True,
+                **({"cache": {"no-cache": True}} if again else {}),  # it must be another sample
             )
             if not live:
                 return self._read(response.model_dump(exclude_none=True))
@@ -200,9 +201,20 @@ def call_arguments(model: ModelConfig, asked: Mapping[str, Any], cap: int | None
     return body | {"extra_body": body.get("extra_body", {}) | extra} if extra else body
 
 
+def _clients_metadata(own: Mapping[str, Any]) -> dict[str, Any]:
+    """From the body as it came. Which of its two fields a client uses depends on the API."""
+    sent = (own.get("proxy_server_request") or {}).get("body") or {}
+    given = (Request({"metadata": sent.get(name)}).metadata for name in ("litellm_metadata", "metadata"))
+    return {key: value for metadata in given for key, value in metadata.items()}
+
+
 def _as_error(refusal: Refusal, headers: dict[str, str]) -> Exception:
+    """The proxy's `code` is always the status, so the refusal's own goes in the message and the type."""
     kinds = {400: litellm.BadRequestError, 429: litellm.RateLimitError, 504: litellm.Timeout}
     kind = kinds.get(refusal.status, litellm.BadGatewayError)
-    error = kind(message=str(refusal), model=MODEL_NAME, llm_provider=PROVIDER)
+    if refusal.code == OVERFLOW:  # which is how LiteLLM's own clients know it
+        kind = litellm.ContextWindowExceededError
+    error = kind(message=f"{refusal.code}: {refusal}", model=MODEL_NAME, llm_provider=PROVIDER)
+    error.type, error.param = refusal.code, refusal.param
     error.headers = headers  # the proxy sends these on
     return cast(Exception, error)
