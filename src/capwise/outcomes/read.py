@@ -120,8 +120,9 @@ def _add_time(table: pd.DataFrame, store: Store) -> list[str]:
     for name in (name for name in times.SPELLINGS if name in store.columns and seconds.hasnans):
         read = store.map(name, times.epoch_seconds)
         unread = store.map(name, pd.Series.notna) & read.isna()
-        if unread.any() and store.map(name, _looks_like_a_date, unread.to_numpy()).any():
-            warnings.append(f"The '{name}' column has times that are not like 2026-01-31 14:05:00: unread.")
+        meant = "stamp" in name or "start" in name
+        if unread.any() and (meant or store.map(name, _looks_like_a_date, unread.to_numpy()).any()):
+            warnings.append(f"The '{name}' column {times.UNREAD}.")
         if name == "time" and unread.any():
             return warnings
         seconds = seconds.fillna(read)
@@ -130,7 +131,7 @@ def _add_time(table: pd.DataFrame, store: Store) -> list[str]:
 
 
 def _looks_like_a_date(values: pd.Series) -> pd.Series:
-    return values.astype("str").str.contains(r"\d[-/.]\d+[-/.]\d")
+    return values.astype("str").str.contains(times.DATE)
 
 
 def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:

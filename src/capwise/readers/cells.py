@@ -94,10 +94,9 @@ def mostly_numbers(sheet: pd.DataFrame, name: str) -> bool:
     """Whether a column is meant to hold numbers, even if some cell in it is mistyped."""
     if is_numeric_dtype(sheet[name]):
         return True
-    words = texts(sheet, name).dropna().str.strip().str.lower()
-    return (
-        not (~words.isin(_MISSING) & ~words.str.fullmatch("[-+\u2212]?[0-9.,]+(e[-+]?[0-9]+)?")).mean() > 0.3
-    )
+    words = texts(sheet, name).dropna().str.normalize("NFKC").str.strip().str.lower()
+    is_number = words.str.fullmatch("[-+\u2212]?[0-9.,][0-9., '\u2019]*(e[-+]?[0-9]+)?")
+    return not (~words.isin(_MISSING) & ~is_number).mean() > 0.3
 
 
 def flags(sheet: pd.DataFrame, name: str) -> pd.Series:

@@ -8,6 +8,7 @@ from typing import Any
 
 from capwise.core.usage import Usage
 from capwise.core.wording import count
+from capwise.readers import times
 from capwise.readers.formats import chat
 from capwise.readers.formats.common import Loaded, NotALogError, own_columns
 from capwise.readers.sheets import records_sheet
@@ -48,7 +49,10 @@ class Trace:
         lacking = f"{count(len(found) - len(whole), 'call')} with no messages or no model: {remedy}."
         if not whole:
             raise NotALogError(f"{source} holds only {lacking}" if found else f"{source} holds no chat call.")
-        return cls(name, whole, [f"Left out {lacking}"] if len(whole) < len(found) else [])
+        warnings = [f"Left out {lacking}"] if len(whole) < len(found) else []
+        if any(call.time is None for call in whole):
+            warnings.append(f"{source} {times.UNREAD}.")
+        return cls(name, whole, warnings)
 
     def loaded(self, path: Path | None, source: str) -> Loaded:
         rows = [(call.place, row) for call in self.calls for row in _rows(call)]
