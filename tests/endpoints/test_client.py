@@ -14,7 +14,7 @@ from capwise.collect.journal import Journal
 from capwise.core.completion import read_completion
 from capwise.core.price import Price
 from capwise.endpoints import session
-from capwise.endpoints.client import Exchange, Upstream, open_session
+from capwise.endpoints.client import Exchange, Upstream
 from capwise.endpoints.config import ModelConfig
 from tests.upstream import Response, completion, error, events, join_chunks, streamed
 
@@ -42,7 +42,7 @@ def exchange(upstream):
 
     def run(*bodies, watch=False, **settings):
         async def send():
-            async with open_session() as connections:
+            async with session.open_session() as connections:
                 endpoint = Upstream(connections, ModelConfig(model="m", base_url=upstream.url, **settings))
                 return [await Exchange(endpoint, body, watch=watch).run() for body in bodies or [CHAT]]
 

@@ -33,16 +33,8 @@ _SPELLINGS = {
     "domain": ("domain",),
 }
 _WRITTEN = {
-    *CORE,
-    *DERIVED,
-    *TEXTS,
-    *CHARGES,
-    "service_tier",
-    "reply_media",
-    "logprob",
-    "base_url",
-    "extra_body",
-    "custom_id",
+    *(*CORE, *DERIVED, *TEXTS, *CHARGES),
+    *("service_tier", "reply_media", "logprob", "base_url", "extra_body", "custom_id"),
 }
 
 

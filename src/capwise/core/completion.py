@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capwise.core.faults import FILTERED, MALFORMED, Fault, Problem
-from capwise.core.faults import retry_after_s as retry_after_s
 from capwise.core.finish import CapEffect, is_refusal, normalise_finish_reason, was_cut
 from capwise.core.price import Price
 from capwise.core.request import CAP_FIELDS, content_text, estimate_input_tokens
@@ -177,10 +176,6 @@ def read_refusal(
         code=problem.code,
         param=problem.param,
     )
-
-
-def refuses_max_tokens(status: int, data: object) -> bool:
-    return Problem(status, data, {}).refuses_max_tokens
 
 
 def media_kind(message: Mapping[str, Any]) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -18,8 +19,7 @@ from capwise.core.names import same_model
 from capwise.core.request import estimate_input_tokens
 from capwise.core.stream import TEXTS, StreamedCompletion
 from capwise.endpoints.config import ModelConfig
-from capwise.endpoints.session import Session as Session
-from capwise.endpoints.session import open_session as open_session
+from capwise.endpoints.session import Session
 
 _WATCH_CHARS = 4096  # about 20 tokens of stream
 _MIN_LOOP_CHARS = 400  # a short reply can repeat itself for good reason
@@ -55,9 +55,8 @@ class Upstream:
     async def post(self, body: Mapping[str, Any]) -> httpx2.Response:
         """The response, unread. Plain JSON goes both ways: the SDK's types know only OpenAI's fields."""
         options: openai.RequestOptions = {"headers": self._headers}
-        post: Callable[..., Awaitable[httpx2.Response]] = (
-            self.sdk.post
-        )  # its types cover only a stream of events
+        # The SDK's annotations cover an unread response only as a stream of events.
+        post: Callable[..., Awaitable[httpx2.Response]] = self.sdk.post
         content = json.dumps(body).encode()
         return await post(
             "/chat/completions", content=content, cast_to=httpx2.Response, options=options, stream=True
@@ -91,9 +90,8 @@ class Exchange:
         watch: bool = False,
     ) -> None:
         self.looping = False
-        self._upstream, self._request, self._relay, self._watch = upstream, request, relay, watch
-        if request.get("audio"):  # servers stream audio in one format only
-            self._watch = False
+        self._upstream, self._request, self._relay = upstream, request, relay
+        self._watch = watch and not request.get("audio")  # servers stream audio in one format only
         self._stream = StreamedCompletion()
         self._answering = False
         self._started = time.perf_counter()
@@ -105,7 +103,7 @@ class Exchange:
                 return await self._call()
         except TimeoutError:
             return self._failed("lost", "timeout", billed=True)
-        except (openai.APIConnectionError, httpx2.RequestError) as error:
+        except (openai.APIConnectionError, httpx2.RequestError, ssl.SSLError) as error:
             if isinstance(error.__cause__, _NEVER_SENT):
                 return self._failed("unreachable", "unreachable", billed=False)
             return self._failed("lost", "connection_cut", billed=self._answering)
@@ -124,11 +122,11 @@ class Exchange:
             body = {**body, "stream": True}
             if "stream_options" not in upstream.model.drop_params:
                 body["stream_options"] = {"include_usage": True}
+        renamable = "max_tokens" in body and not (upstream.renames_cap or upstream.model.cap_field)
         try:
             return await self._send(_with_newer_cap_field(body) if upstream.renames_cap else body)
         except openai.APIStatusError as refusal:
-            problem = Problem(refusal.status_code, refusal.body, body)
-            if upstream.model.cap_field or "max_tokens" not in body or not problem.refuses_max_tokens:
+            if not (renamable and Problem(refusal.status_code, refusal.body, body).refuses_max_tokens):
                 return self._refused(refusal)
         try:
             reply = await self._send(_with_newer_cap_field(body))
@@ -184,10 +182,8 @@ class Exchange:
     def _refused(self, refusal: openai.APIStatusError) -> Completion:
         key = self._upstream.key
         reply = read_refusal(refusal.status_code, refusal.body, self._request, self._elapsed_s(), key=key)
-        waiting_helps = reply.fault != "request"
-        return (
-            replace(reply, retry_after_s=retry_after_s(refusal.response.headers)) if waiting_helps else reply
-        )
+        wait_s = None if reply.fault == "request" else retry_after_s(refusal.response.headers)
+        return replace(reply, retry_after_s=wait_s)
 
     def _failed(self, fault: Fault, code: str, *, billed: bool) -> Completion:
         """The `code` has none of the server's words or address, since logs and clients get it."""
