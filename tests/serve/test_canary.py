@@ -53,7 +53,9 @@ def write(tmp_path):
     return log
 
 
-@pytest.mark.parametrize(("success", "verdict", "code"), [(0.935, "undecided", 0), (0.98, "within", 0)])
+@pytest.mark.parametrize(
+    ("success", "verdict", "code"), [(0.87, "worse", 1), (0.935, "undecided", 0), (0.98, "within", 0)]
+)
 def test_the_verdict_is_the_first_line_and_sets_the_exit_code(
     cli, folder, traffic, write, success, verdict, code
 ):

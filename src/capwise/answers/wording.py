@@ -104,20 +104,8 @@ _DENIED_LETTERS = re.compile(
     rf"(?:,? (?:and|but))?,? ?\(?(?<!\w)(?i:{_DENIAL})[*_]{{0,2}} {{1,2}}(?P<denied>{_LETTERS})(?:,? but\b)?"
     rf"|(?P<dismissed>{_LETTER}(?:,? (?:or|and) {_LETTER})?){_DISMISSAL}"
 )
-# Words of which every denial has one. Looking for them first is many times quicker than the patterns.
-_DENYING: tuple[str, ...] = (
-    "not",
-    "n't",
-    "n\u2019t",
-    "never",
-    "neither",
-    "none of",
-    "exc",
-    "no longer",
-    "wrong",
-    "incorrect",
-)
-_DENYING += _IN_PLACE_OF
+# Every denial has one of these, or of `_IN_PLACE_OF`. They are much quicker to find than a pattern.
+_DENYING = ("not", "n't", "n\u2019t", "never", "neither", "none of", "exc", "no longer", "wrong", "incorrect")
 _CONTEXT_CHARS = 40
 _ENDING_CHARS = 200
 
@@ -237,4 +225,4 @@ def sentence_start(text: str, position: int) -> int:
 
 def _may_deny(text: str) -> bool:
     lowered = text.lower()
-    return any(word in lowered for word in _DENYING)
+    return any(word in lowered for word in _DENYING + _IN_PLACE_OF)
