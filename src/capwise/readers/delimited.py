@@ -48,7 +48,12 @@ def read_workbook(path: Path, expected: Collection[str]) -> pd.DataFrame:
     try:
         require_modest_workbook(path)
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            found = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+            found = {}
+            for name in book.sheet_names:
+                sheet = book.get_sheet_by_name(name)
+                if path.suffix.lower() == ".xls":  # not packed, so it has under one cell for each byte
+                    require_dense(path, sheet.total_height, sheet.total_width, path.stat().st_size)
+                found[name] = sheet.to_python(False)
     except CalamineError as error:
         raise CapwiseError(f"Cannot read {path}: it is damaged or not a workbook ({error}).") from error
     except OSError as error:

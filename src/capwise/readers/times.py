@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from capwise.readers import cells
 
@@ -21,10 +22,10 @@ UNREAD = "has times that cannot be read: write them as 2026-01-31 14:05:00"
 
 def epoch_seconds(values: pd.Series) -> pd.Series:
     """From a date, in UTC unless it names a zone, or from seconds down to nanoseconds. Else NaN."""
+    if is_numeric_dtype(values):
+        return _from_epoch(values)
     texts = cells.texts(values.to_frame("time"), "time").str.strip()
-    numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").astype(float)
-    epoch = numbers.where(numbers.between(_EARLIEST_S, _EARLIEST_S * 1e12))
-    epoch /= 1000 ** (np.log10(epoch / _EARLIEST_S) // 3)
+    epoch = _from_epoch(pd.to_numeric(texts.str.replace(",", "."), errors="coerce"))
     written = texts.str.removesuffix(" UTC")
     dates = pd.to_datetime(
         written.where(written.str.match(_ISO)), format="ISO8601", utc=True, errors="coerce"
@@ -32,6 +33,13 @@ def epoch_seconds(values: pd.Series) -> pd.Series:
     seconds: pd.Series = epoch.fillna(_seconds(dates))
     others = written[seconds.isna() & written.str.contains(DATE)]
     return seconds.fillna(_respelled(others)) if len(others) else seconds
+
+
+def _from_epoch(given: pd.Series) -> pd.Series:
+    numbers = given.astype(float)
+    numbers = numbers.where(numbers.between(_EARLIEST_S, _EARLIEST_S * 1e12))
+    seconds: pd.Series = numbers / 1000 ** (np.log10(numbers / _EARLIEST_S) // 3)
+    return seconds
 
 
 def _respelled(written: pd.Series) -> pd.Series:

@@ -13,7 +13,7 @@ from capwise.core.wording import some
 from capwise.readers import cells
 from capwise.readers.delimited import column_name
 from capwise.readers.formats import chat, litellm, promptfoo, routellm, routerbench, traces
-from capwise.readers.formats.common import Loaded, NotALogError, ReadOptions, dig, parsed
+from capwise.readers.formats.common import Loaded, NotALogError, ReadOptions, dig, dig_dict, parsed
 from capwise.readers.parts import CORE, LABELS, TEXTS
 from capwise.readers.sheets import (
     PARQUET_SUFFIXES,
@@ -79,7 +79,7 @@ def _unpacked(sheet: pd.DataFrame) -> pd.DataFrame:
         if any(isinstance(usage, dict) for usage in usages):
             outputs = sheet["output"] if "output" in sheet else [None] * len(sheet)
             bodies = (
-                {"usage": {name: usage} if name == "gen_ai" else usage, "output": output}
+                {"usage": _usage_in(name, usage), "output": output}
                 for usage, output in zip(usages, outputs, strict=True)
             )
             found.append(
@@ -90,6 +90,12 @@ def _unpacked(sheet: pd.DataFrame) -> pd.DataFrame:
         sheet = sheet.assign(**added)
         sheet.attrs["headers"] |= {name: name for name in added}
     return sheet
+
+
+def _usage_in(column: str, cell: object) -> object:
+    if column == "attributes":  # a span's, or the user's own, whose `cost` or `total` is something else
+        return {key: value for key, value in dig_dict(cell).items() if "." in str(key)}
+    return {column: cell} if column == "gen_ai" else cell
 
 
 def _respelled(sheet: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
