@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -26,14 +26,13 @@ from capwise.core.request import (
     without_metadata,
 )
 from capwise.plans.flow import Status, Step
+from capwise.plans.plan import Plan
 from capwise.plans.spec import require_live
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import Call, CappedBy, capped_by, keep_record, start_log, total_cost_usd
 from capwise.policy.limits import require_billable
+from capwise.policy.routing import Routing
 from capwise.policy.run import Run
-
-if TYPE_CHECKING:
-    from capwise.policy.policy import Policy
 
 Client = Callable[[dict[str, Any]], Any]
 AsyncClient = Callable[[dict[str, Any]], Awaitable[Any]]
@@ -76,7 +75,7 @@ class ClientRun:
 
     def __init__(
         self,
-        policy: "Policy",
+        policy: Routing,
         endpoints: Endpoints,
         request: RequestLike,
         *,
@@ -94,10 +93,11 @@ class ClientRun:
         if self._log:
             start_log(self._log)
 
-        def fallbacks() -> Iterator[Any]:  # a generator, so that only a failure pays for predicting again
+        def fallbacks() -> Iterator[Plan]:  # a generator, so that only a failure pays for predicting again
             yield from policy.fallbacks(self._request, budget=budget)
 
-        self._run = Run(policy, self._request, self._decision, fallbacks(), breaker=endpoints.breaker)
+        plan = Plan(self._decision.stages)
+        self._run = Run(policy, self._request, plan, fallbacks(), breaker=endpoints.breaker)
         self._responses: list[Any] = []  # one for each attempt
         self._error: Exception | None = None
 

@@ -11,7 +11,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from capwise.core.arm import Arm
 from capwise.core.completion import Completion
@@ -24,9 +24,7 @@ from capwise.plans.flow import FINISHED, Attempt, Flow, Judging, Status, Step, S
 from capwise.plans.plan import Plan
 from capwise.policy.breaker import Breaker
 from capwise.policy.decisions import VERSION, Call, Record, hashed_id, known, logged_id, total_cost_usd
-
-if TYPE_CHECKING:
-    from capwise.policy.policy import Decision, Policy
+from capwise.policy.routing import Chosen, Routing
 
 CHECK_TIMEOUT_S = 10.0
 
@@ -40,7 +38,7 @@ class Run:
 
     def __init__(
         self,
-        policy: "Policy",
+        policy: Routing,
         request: Request,
         plan: Plan,
         fallbacks: Iterable[Plan] = (),
@@ -115,7 +113,7 @@ class Run:
             filter(None, asked), default=None
         )
 
-    def record(self, decision: "Decision | None", **fields: Any) -> Record:
+    def record(self, decision: Chosen | None, **fields: Any) -> Record:
         """`decision` is what the policy chose, whichever plan was run. `fields` are the driver's own."""
         (status, served), calls = self.outcome(), self.calls
         own: dict[str, Any] = {"group": "policy", "stream": False} | fields
@@ -212,7 +210,7 @@ class Run:
         return is_cut(arm, completion, fitted.cap_effect, derived=derived)
 
 
-def conversation_of(policy: "Policy", request: Request, session: str | None = None) -> str:
+def conversation_of(policy: Routing, request: Request, session: str | None = None) -> str:
     """The id that all calls of a conversation have in the logs.
 
     Only one that the client gave as such is kept as it is. A session or a user may be a cookie or an address,

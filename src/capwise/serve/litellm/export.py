@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capwise.core.errors import CapwiseError
 from capwise.core.files import replacing
-from capwise.core.price import Price, Tier
+from capwise.core.price import AMOUNTS, RATES, Price, Tier
 from capwise.core.wording import some
 from capwise.endpoints.config import Config, ModelConfig, load_config
 from capwise.policy.limits import dropped_pins
@@ -83,8 +83,8 @@ def export_litellm(
     entries = [_entry(name, model, prices[name]) for name, model in models.items()]
     if inexact := [name for name in models if not _can_bill(prices[name])]:
         warnings.append(
-            f"LiteLLM's spend will leave out the usd_per_call or long-prompt rates of {some(inexact)}. "
-            "The decision log has them."
+            f"LiteLLM's spend may leave out some rates of {some(inexact)}: usd_per_call, long prompts, "
+            "service tiers, audio or tools. The decision log has them."
         )
     with replacing(out, inputs=[policy_folder, *([config] if config else [])]) as folder:
         folder.mkdir()
@@ -138,7 +138,10 @@ def _rates(rates: Price | Tier, suffix: str) -> dict[str, float]:
 
 
 def _can_bill(price: Price) -> bool:
-    return not price.usd_per_call and all(tier.above_input_tokens in _LITELLM_TIERS for tier in price.tiers)
+    others = (getattr(price, name) for name in AMOUNTS if name not in RATES)
+    return not (any(others) or price.service_tiers) and all(
+        tier.above_input_tokens in _LITELLM_TIERS for tier in price.tiers
+    )
 
 
 def _quoted(text: str) -> str:
