@@ -8,6 +8,7 @@ from typing import Unpack
 
 import joblib
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from capwise.core.arrays import Floats
@@ -26,9 +27,15 @@ cache = joblib.Memory(OUT / "cache", verbose=0).cache
 
 
 def load(name: str, **options: Unpack[Options]) -> Job:
+    """With `cap_effect` stated for price-reversal's Gemini models, so that their derived caps are used."""
     if name in GENERATED:
-        return prepare_job(*generate(*GENERATED[name]), options, quiet)
-    return prepare_job(DATA / name / "outcomes.parquet", DATA / name / "prices.csv", options, quiet)
+        return prepare_job(*generate(*GENERATED[name]), options, quiet)[0]
+    return prepare_job(DATA / name / "outcomes.parquet", prices_of(name), options, quiet)[0]
+
+
+def prices_of(name: str) -> pd.DataFrame:
+    prices = pd.read_csv(DATA / name / "prices.csv")
+    return prices.assign(cap_effect=np.where(prices["model"].str.contains("gemini-3"), "ends_thinking", None))
 
 
 @cache

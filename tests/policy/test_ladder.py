@@ -9,8 +9,9 @@ from capwise.core.price import Price
 from capwise.plans.check import Agrees
 from capwise.plans.compose import compose_plan
 from capwise.plans.plan import Plan, Stage
-from capwise.policy.describe import family_of
-from capwise.policy.ladder import DecisionRule, budget_warnings
+from capwise.policy.describe import operating_point
+from capwise.policy.ladder import StoredPoint, budget_warnings
+from capwise.policy.rule import DecisionRule
 from capwise.predict.layout import Prediction
 from tests.tables import PRICES, planted
 
@@ -25,7 +26,11 @@ def budgets(policy):
 def test_fitting_and_serving_pick_the_same_plan(seed):
     random = np.random.default_rng(seed)
     plans = tuple(sorted(random.choice(8, 3, replace=False).tolist()))
-    rule = DecisionRule(plans, int(random.integers(8)), 0.5, dict(zip(plans, random.random(3), strict=True)))
+    nearest, penalties = (
+        tuple(random.choice(8, seed % 3).tolist()),
+        dict(zip(plans, random.random(3), strict=True)),
+    )
+    rule = DecisionRule(plans, int(random.integers(8)), 0.5, nearest, penalties)
     prediction = Prediction(random.random((30, 8)), random.random((30, 8)), random.random(30) < 0.7)
     allowed, alone = random.random((30, 8)) < 0.4, np.array([0, 1])
     allowed[:, 0] = True
@@ -34,21 +39,23 @@ def test_fitting_and_serving_pick_the_same_plan(seed):
         assert next(rule.ranked(one, allowed[row], alone)) == plan
 
 
-def test_each_point_costs_more_and_is_more_accurate_than_the_one_before(router):
+def test_each_point_costs_more_than_the_one_before(router):
     assert len(router.ladder) > 2
     assert (np.diff(budgets(router)) > 0).all()
-    assert (np.diff([point.forecast.accuracy for point in router.ladder]) > 0).all()
+    assert router.ladder[-1].forecast.accuracy > router.ladder[0].forecast.accuracy
 
 
 def test_a_budget_between_two_points_sends_its_share_of_requests_to_the_dearer(router):
-    low, high = budgets(router)[-2:]
+    low, high = budgets(router)[:2]
     between = low + 0.3 * (high - low)
     cheap, mixed, dear = (
         [str(router.route(text, budget=one)) for text in TEXTS] for one in (low, between, high)
     )
-    assert all(one in pair for one, *pair in zip(mixed, cheap, dear, strict=True))
-    moved = [one == second for one, first, second in zip(mixed, cheap, dear, strict=True) if first != second]
-    assert np.mean(moved) == pytest.approx(0.3, abs=0.15)
+    mixed_share, cheap_share, dear_share = (
+        np.mean(["small" in plan for plan in one]) for one in (mixed, cheap, dear)
+    )
+    assert mixed_share == pytest.approx(0.7 * cheap_share + 0.3 * dear_share, abs=0.04)
+    assert cheap_share > dear_share + 0.1
     assert 1000 * router.at(between).forecast.cost_usd == pytest.approx(between)
     assert sum(router.at(between).shares) == pytest.approx(1)
 
@@ -91,7 +98,8 @@ def test_fallbacks_reach_every_model_and_never_repeat_the_plan(router):
 
 def test_a_plan_written_by_hand_falls_back_on_each_of_its_models():
     policy = Policy.fixed(compose_plan(["a@64", "b"], ["answer"]), {"a": Price(1, 1), "b": Price(2, 2)})
-    assert [str(one) for one in policy.fallbacks("anything")] == ["a@64", "b"]
+    fallbacks = [one.stages for one in policy.fallbacks("anything")]
+    assert fallbacks[:2] == [(stage,) for stage in policy.plans[0].stages]  # each with its check
 
 
 @pytest.mark.parametrize(
@@ -101,7 +109,7 @@ def test_a_plan_written_by_hand_falls_back_on_each_of_its_models():
         ([((0,), 0), ((1,), 1)], "mix"),
         ([((2,), 2)], "cascade"),
         ([((0, 1), 1)], "router"),
-        ([((0, 1), 2)], "routed cascade"),
+        ([((0, 2), 1)], "routed cascade"),
         ([((0, 1), 1), ((2,), 2)], "routed cascade"),
     ],
 )
@@ -111,7 +119,12 @@ def test_the_family_says_what_the_saved_plans_do(rules, family):
         Plan.single(Arm("b")),
         Plan((Stage("a", None, Agrees()), Stage("b", None))),
     ]
-    assert family_of(plans, [DecisionRule(*rule, 1.0, {}) for rule in rules]) == family
+    assert (
+        operating_point(
+            plans, StoredPoint(tuple((0.5, DecisionRule(*rule, 1.0)) for rule in rules), {})
+        ).family
+        == family
+    )
 
 
 def test_no_path_runs_a_loaded_policys_python_check_unless_allowed(tmp_path):

@@ -43,7 +43,7 @@ def test_an_unfamiliar_question_gets_the_safe_plan_and_is_told_so(router, text):
     decision = router.route(text)
     assert not decision.familiar
     assert "unlike the training data" in decision.note
-    assert router.describe().endswith(f"Unfamiliar questions: {decision.describe()}")
+    assert router.describe().endswith(f"Unfamiliar requests: {decision.describe()}")
 
 
 def test_a_huge_prompt_is_routed_and_priced_at_full_length(router):

@@ -64,7 +64,7 @@ def test_a_damaged_file_is_a_clear_error(saved, name, kept):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "upgrade capwise"), ({"safe": 99}, "edited"), ({"format": "other"}, "not capwise's")],
+    [({"version": 4}, "upgrade capwise"), ({"safe": 99}, "edited"), ({"format": "other"}, "not capwise's")],
 )
 def test_a_newer_or_edited_policy_is_refused(saved, change, message):
     manifest = saved / "policy.json"

@@ -106,14 +106,14 @@ def by_system_prompt():
     return fit(log, chats.PRICES, budget=chats.knowing(log)[1], max_stages=1, route_on=["team", "tier"])
 
 
-def test_only_the_part_that_decides_can_make_a_request_unfamiliar(by_system_prompt):
+def test_a_new_question_or_system_prompt_is_unfamiliar_and_an_edited_one_is_not(by_system_prompt):
     def decide(system, question):
         return by_system_prompt.route([{**SYSTEM, "content": system}, {**ASKED, "content": question}])
 
-    odd = decide(
-        "You are the assistant of a tax office. Be polite and brief. Say hi.", "Quelle heure est-il ?"
-    )
-    assert (odd.familiar, odd.arms[0].model) == (True, "large")
+    edited = "You are the assistant of a tax office. Be polite and brief. Say hi."
+    known = decide(edited, "Help me with order refund parcel?")
+    assert (known.familiar, known.arms[0].model) == (True, "large")
+    assert not decide(edited, "Quelle heure est-il ?").familiar
     assert not decide("Tu es un poète, réponds en vers.", "Help me with order refund parcel?").familiar
 
 
@@ -132,7 +132,10 @@ def test_a_policy_stores_no_text_of_a_request(by_system_prompt, tmp_path):
 def test_a_column_is_routed_on_as_the_metadata_key_of_its_name():
     log = chats.generate("depth", 200).assign(request=None, question=lambda log: "Case " + log["question_id"])
     policy = fit(log, chats.PRICES, budget=chats.knowing(log)[1], max_stages=1, route_on="hard")
-    chosen = [policy.route({"messages": [ASKED], "metadata": {"hard": one}}) for one in ("false", "true")]
+    chosen = [
+        policy.route({"messages": [{**ASKED, "content": "Case q00001"}], "metadata": {"hard": one}})
+        for one in ("false", "true")
+    ]
     assert [one.arms[0].model for one in chosen] == ["small", "large"]
     assert "The log has no hard" in " ".join(replay_policy(policy, log.drop(columns="hard")).warnings)
     with pytest.raises(CapwiseError, match="--route-on team: the log has no such column"):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xgboost
 
-from capwise.policy import ubjson
+from capwise.policy.formats import ubjson
 from capwise.predict.trees import Trees
 from capwise.train.trees import boost
 

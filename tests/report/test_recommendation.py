@@ -38,7 +38,7 @@ def test_the_saving_is_worded_by_its_interval(study, saving, words):
 
 def test_the_baseline_is_credited_with_no_saving():
     alone = run_study(planted(60).query("model == 'large'").assign(domain="one"), PRICES, caps=[512])
-    assert advice(alone).headline == "Stay with large@512"
+    assert advice(alone).headline == "Keep the baseline, large@512"
     assert advice(alone).saving.startswith("Nothing cheaper")
 
 

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 
 import capwise
+from tests.fitting import report
 
 QUESTIONS = [f"Question {number} of the quiz" for number in range(150)]
 
 
-def fitted(model, lengths, correct=1):
+def fitted(model, lengths, correct=1, **stated):
     rows = {"question": QUESTIONS, "input_tokens": 20, "finish_reason": "stop"}
     log = pd.concat(
         [
@@ -18,7 +19,7 @@ def fitted(model, lengths, correct=1):
         ]
     )
     prices = pd.DataFrame({"model": [model, "backup"], "input_usd_per_mtok": 1, "output_usd_per_mtok": 5})
-    return capwise.fit(log, prices, method="ridge"), log
+    return capwise.fit(log, prices.assign(**stated), method="ridge", max_drop=3), log
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,16 @@ def test_a_cap_that_the_provider_ignores_is_never_set(runaways):
     assert policy.route(QUESTIONS[0], cap=256).stages[0].model == "backup"
 
 
-def test_a_forced_answer_is_escalated_live_as_in_the_replay(runaways, tmp_path):
+def test_a_model_that_ends_its_thinking_gets_no_derived_cap_and_is_told_what_one_might_save(runaways):
     policy, log = fitted("gemini-3-flash", *runaways)
+    assert [arm.cap for arm in policy.arms if arm.model == "gemini-3-flash"] == [None]
+    (advice,) = [one for one in report(log, policy.prices, max_stages=1).warnings if "might cut" in one]
+    assert "A cap of 512 might cut the cost of gemini-3-flash by 93%, for 0.0 points" in advice
+    assert "--verify" in advice
+
+
+def test_a_forced_answer_is_escalated_live_as_in_the_replay(runaways, tmp_path):
+    policy, log = fitted("gemini-3-flash", *runaways, cap_effect=["ends_thinking", None])
     policy.save(tmp_path / "policy")
     policy, length = capwise.Policy.load(tmp_path / "policy"), dict(zip(QUESTIONS, runaways[0], strict=True))
 

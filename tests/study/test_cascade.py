@@ -8,6 +8,7 @@ from capwise.plans.check import Verdict
 from capwise.plans.compose import compose_plan
 from capwise.replay.alternatives import perfect_checker
 from capwise.replay.engine import replay
+from capwise.replay.figures import counted_weight
 from capwise.replay.recorded import Recorded
 from capwise.replay.summary import summarise
 from capwise.study.cascade import cascade
@@ -262,7 +263,8 @@ def test_the_summary_of_a_routed_replay_equals_a_plain_loop(seed, some_plans):
             assert summary.stages[name].sum() == pytest.approx(total), name
     kinds = ["correct", "wrong", "unparsed", "truncated"]
     assert summary.stages[kinds].sum(axis=1).tolist() == pytest.approx(summary.stages["calls"].tolist())
-    assert summary.outcomes["questions"][:4].sum() == pytest.approx(summary.questions)
+    withheld = counted_weight(grid, result) @ result.withheld  # a rejected tool call ends in an error
+    assert summary.outcomes["questions"][:4].sum() + withheld == pytest.approx(summary.questions)
     assert (perfect_checker(grid, result).score >= result.score).all()
 
 

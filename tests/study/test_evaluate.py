@@ -57,10 +57,10 @@ def test_shuffled_labels_give_no_gain(seed):
     assert shuffled.verdict.startswith("The router is no better than a fixed arm here: use ")
 
 
-def test_a_held_out_domain_is_unfamiliar_and_gains_nothing_from_the_rule():
+def test_a_held_out_domain_is_unfamiliar_and_gets_the_baseline():
     held_out = evaluate(planted(150), PRICES, split="domain", max_stages=1)
     assert overall(held_out.policy)["unfamiliar_rate"] > 0.9
-    assert overall(held_out.policy)["accuracy"] < 0.5
+    assert abs(overall(held_out.policy)["accuracy_difference"]) < 0.03
 
 
 def test_chosen_domains_and_two_model_scores():

@@ -5,12 +5,8 @@ import pandas as pd
 import pytest
 
 from capwise import CapwiseError, fit, replay_policy
-from capwise.study.fit import fit_and_report
+from tests.fitting import report
 from tests.tables import FLAT, PRICES, planted
-
-
-def report(log, prices=PRICES, **options):
-    return fit_and_report(log, prices, options)
 
 
 def test_a_budget_holds_on_new_questions():
@@ -35,16 +31,14 @@ def test_the_same_log_and_seed_give_the_same_policy_in_any_row_order():
     assert fit(log, PRICES, max_stages=1).plans == fit(shuffled, PRICES, max_stages=1).plans
 
 
-def test_where_the_wording_says_nothing_it_mixes_arms():
+def test_where_the_wording_says_nothing_little_is_saved():
     result = report(planted(300, seed=1, skill=FLAT), max_stages=1)
-    assert result.family == "mix"
-    assert [plan.split("@")[0] for plan in result.plans["plan"]] == ["large", "small"]
-    assert -0.01 <= result.standing.accuracy_difference < -0.0099
-    assert "no router was cheaper by more than noise" in result.reason
+    assert result.plans["plan"][0] == "large@512"
+    assert -0.01 <= result.standing.accuracy_difference < 0 < result.standing.saving < 0.1
 
 
 def test_two_cheap_models_that_agree_replace_the_dear_one():
-    result = report(planted(300, skill=FLAT), checks=["agrees"])
+    result = report(planted(300, skill=FLAT), checks=["agrees"], max_drop=3)
     assert "agrees with an earlier reply; otherwise ask large" in result.plans["description"].iloc[0]
     assert result.standing.saving_low > 0.2
     assert result.standing.accuracy_difference_high > 0
@@ -73,18 +67,18 @@ def test_limits_on_latency_and_silent_failures_are_kept_or_refused():
         < 0.05
         < report(log, budget=5, max_stages=1).held_out.silent_failure_rate
     )
-    with pytest.raises(CapwiseError, match=r"nearest feasible request is --max-p95 0\.64"):
+    with pytest.raises(CapwiseError, match=r"nearest feasible request is --max-p95 1\.28"):
         fit(log, PRICES, budget=5, max_p95=0.1, max_stages=1)
 
 
 def test_a_confidence_buys_a_margin():
     log = planted(200, skill=FLAT)
-    loose, sure = (report(log, max_drop=20, max_stages=1, confidence=level) for level in (None, 0.9999))
+    loose, sure = (report(log, max_drop=20, max_stages=1, confidence=level) for level in (0.5, 0.9999))
     assert sure.forecast.cost_usd > loose.forecast.cost_usd
 
 
 def test_models_and_baseline_are_the_users_to_name():
-    result = report(planted(60), models=["small", "medium"], baseline="large@256", max_stages=1)
+    result = report(planted(60), models=["small", "medium"], baseline="large@256", max_stages=1, budget=1)
     assert "large" not in result.policy.models
     assert result.standing.baseline == "large@256"
 

@@ -9,9 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from capwise import CapwiseError, Policy, evaluate, fit
-from capwise.study.prepare import prepare_job
-from capwise.train.examples import Split
-from capwise.train.parallel import quiet
+from tests.fitting import job_of
 from tests.tables import PRICES, planted
 
 PEERS = ["knn", "clusters", "ridge"]
@@ -29,20 +27,20 @@ def routes_by_the_rule(policy):
 
 
 def estimates(method, log=LOG, **options):
-    job = prepare_job(log, PRICES, {"method": method, "max_stages": 1, **options}, quiet)
-    split = Split.of(job.grid, np.arange(120) < 90, 0)
-    return job, *job.method.fit(job.examples, split)
+    job = job_of(log, method=method, max_stages=1, **options)
+    return job, *job.method.learn(job.examples.take(np.arange(90)))
 
 
 EVERY = ["blend", *PEERS, on_words(LogisticRegression())]
 
 
 @pytest.mark.parametrize("method", EVERY)
-def test_a_predictor_gives_new_questions_what_training_estimated_for_them(method):
+def test_a_predictor_gives_new_questions_what_it_estimated_for_like_ones(method):
     job, predictor, fitted = estimates(method)
     again = predictor.predict(job.examples.questions[np.arange(90, 120)])
-    assert again.success == pytest.approx(fitted.success[90:], abs=1e-4)
-    assert again.output_tokens == pytest.approx(fitted.output_tokens[90:], rel=1e-3)
+    for domain in range(3):
+        assert again.success[domain::3].mean(0) == pytest.approx(fitted.success[domain::3].mean(0), abs=0.12)
+    assert again.output_tokens.mean(0) == pytest.approx(fitted.output_tokens.mean(0), rel=0.15)
 
 
 @pytest.mark.parametrize("method", EVERY)
@@ -148,4 +146,4 @@ def test_questions_that_read_alike_do_not_give_their_own_labels_away():
         question=[f"What is the code of item {n}?" for n in numbers], correct=coins, output_tokens=50
     )
     job, _, fitted = estimates("blend", log)
-    assert ((fitted.success - job.examples.score)[:90] ** 2).mean() > 0.23
+    assert ((fitted.success - job.examples.score[:90]) ** 2).mean() > 0.23

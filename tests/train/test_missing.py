@@ -7,19 +7,20 @@ from capwise import CapwiseError, evaluate, fit, replay_policy, run_study, write
 from capwise.plans.check import Agrees
 from capwise.plans.plan import Plan, Stage
 from capwise.replay.figures import figures_of
-from capwise.replay.standing import arm_score
 from capwise.replay.unbiased import unbiased
-from capwise.study.fit import fit_saved
-from capwise.study.prepare import prepare_job
-from capwise.train.parallel import quiet
-from experiments.missing import one_model_each
+from tests import fitting
 from tests.tables import FLAT, PRICES, planted
 
 QUICK = {"caps": [512], "max_stages": 1}
 
 
 def job_of(log, **options):
-    return prepare_job(log, PRICES, {"caps": [512], **options}, quiet)
+    return fitting.job_of(log, **{"caps": [512], **options})
+
+
+def one_model_each(log, seed):
+    """As an A/B test would log it."""
+    return log.sample(frac=1, random_state=seed).drop_duplicates("question_id").sort_index()
 
 
 def thinned(log, model, questions):
@@ -42,8 +43,8 @@ def test_estimates_are_unbiased_on_any_subset_and_their_intervals_cover():
 def test_an_arm_has_one_estimate_whether_as_a_plan_or_as_a_cell():
     job = job_of(one_model_each(planted(240), 0), caps=[128])
     for arm in job.examples.arms:
-        run = job.examples.replay([Plan.single(arm)])
-        assert run.score == pytest.approx(arm_score(job.grid, arm))
+        run = job.grid.replay(job.examples.recorded, Plan.single(arm))
+        assert run.score == pytest.approx(job.grid.score(arm))
         assert run.cost_usd == pytest.approx(job.grid.cells(arm).cost_usd)
 
 
@@ -53,7 +54,10 @@ def test_failed_calls_cost_no_question_and_do_not_bias_a_cascade():
     log = whole.assign(error=None, correct=whole["correct"].drop(failed))
     log.loc[failed, "error"] = "503"
     plan = Plan((Stage("small", 512, Agrees()), Stage("medium", 512, Agrees()), Stage("large", 512)))
-    full, part = (figures_of(job.grid, job.examples.replay([plan]), 0) for job in map(job_of, (whole, log)))
+    full, part = (
+        figures_of(job.grid, job.grid.replay(job.examples.recorded, plan), 0)
+        for job in map(job_of, (whole, log))
+    )
     assert part.questions >= 595  # all but those on which every call failed
     assert part.accuracy_low < full.accuracy < part.accuracy_high
     assert part.cost_usd_low < full.cost_usd < part.cost_usd_high
@@ -64,7 +68,9 @@ def test_failed_calls_cost_no_question_and_do_not_bias_a_cascade():
 def test_a_new_model_run_on_a_few_questions_joins_with_a_wider_interval():
     skill = FLAT | {"medium": dict.fromkeys(FLAT["medium"], 0.92)}
     whole = planted(500, skill=skill)
-    full, part = (fit_saved(job_of(log, budget=0.2)) for log in (whole, thinned(whole, "medium", 80)))
+    full, part = (
+        fitting.report(log, caps=[512], budget=0.2) for log in (whole, thinned(whole, "medium", 80))
+    )
     assert "medium" in part.policy.models
     assert part.forecast.questions == 500
     assert part.forecast.accuracy_low < 0.92 < part.forecast.accuracy_high

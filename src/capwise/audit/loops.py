@@ -10,7 +10,6 @@ from capwise.core.arrays import Floats
 from capwise.core.price import Price
 from capwise.outcomes.log import Log
 from capwise.pricing.prices import row_costs
-from capwise.readers.parts import COUNTS
 from capwise.replay.intervals import ratio
 
 
@@ -35,9 +34,8 @@ def count_loops(log: Log, scores: Floats, prices: Mapping[str, Price]) -> pd.Dat
         own = ((table["model"] == model) & ~table["failed"]).to_numpy()
         cut, score = table["truncated"].to_numpy()[own], scores[own]
         loop = score > LOOP_THRESHOLD
-        counts = table.filter(COUNTS)[own].fillna(0.0)
-        tokens = counts["output_tokens"].to_numpy()
-        cost = row_costs(prices[model], counts) if model in prices else np.full(len(cut), np.nan)
+        tokens = table["output_tokens"][own].fillna(0.0).to_numpy()
+        cost = row_costs(prices[model], table[own]) if model in prices else np.full(len(cut), np.nan)
         # With no cut reply to read, the spend on loops is unknown rather than nothing.
         judged = np.nan if cut.any() and np.isnan(score).all() else 1.0
         rows.append(

@@ -17,9 +17,9 @@ from capwise.pricing.prices import Prices, find_prices, known_prices
 
 def audit_prices(models: Iterable[str], prices: Prices, log: Log) -> dict[str, Price]:
     """A price list that was given must cover every model. Without one, a model may stay unpriced."""
-    return (find_prices if isinstance(prices, str | Path | pd.DataFrame) else known_prices)(
-        models, prices, log
-    )
+    if isinstance(prices, str | Path | pd.DataFrame):
+        return find_prices(models, prices, log, every_charge=False)
+    return known_prices(models, prices, log)
 
 
 class PartlyPricedGrid(Grid):

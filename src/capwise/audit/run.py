@@ -21,6 +21,7 @@ from capwise.core.errors import CapwiseError
 from capwise.outcomes.caps import cap_notes
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.runs import by_task
 from capwise.outcomes.weights import read_weights
 from capwise.pricing.prices import Prices, price_warnings
 
@@ -40,7 +41,7 @@ def audit_log(
     `weights` is one traffic mix or several, for the composite scores; every other figure counts each
     question once. `caps` replaces the default powers of two. The warnings include the log's own.
     """
-    log = log if isinstance(log, Log) else read_log(log)
+    log = by_task(log if isinstance(log, Log) else read_log(log))
     weightings = _weightings(log, weights)
     known = audit_prices(log.models, prices, log)
     grid = PartlyPricedGrid(log, known)

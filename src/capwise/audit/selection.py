@@ -13,6 +13,7 @@ from capwise.core.request import question_id
 from capwise.core.wording import some
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log, read_rows
+from capwise.outcomes.runs import by_task
 from capwise.readers.requests import stored_request
 
 _FILTER = re.compile(r"(.+),\s*(\w+)\s*=(.*)", re.DOTALL)
@@ -71,7 +72,7 @@ def select(
     whole = None
     if baseline != candidate and baseline not in control and not any(map(_FILTER.fullmatch, names)):
         # Nothing needs filtering, so reply text can stay on disk.
-        whole = source if isinstance(source, Log) else read_log(source)
+        whole = by_task(source if isinstance(source, Log) else read_log(source))
         rows = whole.table
     else:
         rows = _rows(source, paths)

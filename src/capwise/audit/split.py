@@ -16,7 +16,7 @@ from capwise.core.files import to_json, validate, write_text
 from capwise.core.request import content_text
 from capwise.core.wording import some
 from capwise.outcomes.log import Log
-from capwise.outcomes.read import LogSource, read_log, write_table
+from capwise.outcomes.read import LogSource, log_files, read_log, write_table
 
 SPLIT_VERSION = 1
 DEFAULT_SHARE = 0.2
@@ -68,9 +68,10 @@ def split_log(
     """
     out = Path(out)
     earlier = _earlier(out, share, salt)
+    inputs = []
     if not isinstance(log, Log):
         _require_apart(log, out)
-        log = read_log(log)
+        inputs, log = log_files(log), read_log(log)
     balance |= earlier.balance
     row_hash = _row_hashes(log, salt, {*earlier.train, *earlier.holdout})
     questions = pd.DataFrame({"hash": row_hash, "domain": log.table["domain"]}).drop_duplicates()
@@ -99,8 +100,8 @@ def split_log(
     # The record goes first: after a failure, a rerun then gives the same sides.
     record = _Record(SPLIT_VERSION, earlier.share, earlier.salt_hash, balance, sorted(train), sorted(holdout))
     write_text(out / _RECORD, to_json(record))
-    write_table(frame[~held], out / _TRAIN)
-    write_table(frame[held], out / _HOLDOUT)
+    write_table(frame[~held], out / _TRAIN, inputs=inputs)
+    write_table(frame[held], out / _HOLDOUT, inputs=inputs)
     flags = {"questions": True, "holdout": questions["hash"].isin(holdout)}
     flags["new"] = questions["hash"].isin(distinct["hash"][new])
     domains = pd.DataFrame(flags).groupby(questions["domain"]).sum().reset_index().astype({"domain": "str"})

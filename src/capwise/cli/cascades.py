@@ -64,7 +64,7 @@ def cascade(
     from contextlib import redirect_stdout
 
     from capwise.cli.output import emit, refuse_overwriting
-    from capwise.policy.store import require_replaceable
+    from capwise.policy.store import NO_PINS, require_replaceable
     from capwise.readers.csv_output import write_csv
     from capwise.report.cascade import render_cascade
     from capwise.study.cascade import cascade as run
@@ -93,9 +93,9 @@ def cascade(
             seed=seed,
         )
     if out:
-        result.policy.save(out)
+        result.policy.save(out, drop_pins=NO_PINS in (pin or ()), inputs=logs)
     if trace:
-        write_csv(trace, result.trace)
+        write_csv(trace, result.trace, inputs=logs)
     emit(result, lambda replayed: render_cascade(replayed, out), as_json)
 
 

@@ -16,18 +16,18 @@ Budget = Annotated[
 ]
 MaxDrop = Annotated[
     float | None,
-    option("--max-drop", "POINTS", "The cheapest policy this near the best model's accuracy. Default: 1."),
+    option("--max-drop", "POINTS", "The cheapest policy this near the baseline's accuracy. Default: 1."),
 ]
 MaxDomainDrop = Annotated[
     float | None,
-    option("--max-domain-drop", "POINTS", "The most that any one domain may lose to the best model."),
+    option("--max-domain-drop", "POINTS", "The most that any one domain may lose to the baseline."),
 ]
 Config = Annotated[
     Path | None,
     option("--config", "TOML", "The models' file of collect and serve, for the prices and limits in it."),
 ]
 Confidence = Annotated[
-    float | None, share_option("--confidence", "How sure --max-drop must be, such as 95%.")
+    float | None, share_option("--confidence", "How sure each limit must be to hold. Default: 90%.")
 ]
 MaxSilent = Annotated[float | None, share_option("--max-silent", "The highest silent-failure rate allowed.")]
 MaxP95 = Annotated[float | None, option("--max-p95", "SECONDS", "The highest p95 latency allowed.")]
@@ -57,7 +57,8 @@ Pins = Annotated[
     option(
         "--pin",
         "KEY=VALUE:MODEL,...",
-        "Send requests with this metadata only to these models, as in region=eu:small; repeat it for more.",
+        "Send requests with this metadata only to these models, as in region=eu:small; repeat it for more. "
+        "The pins of a policy that is replaced are kept, unless one --pin is none.",
     ),
 ]
 MethodName = Annotated[
@@ -97,6 +98,18 @@ def fit_options(flags: Mapping[str, Any]) -> "Options":
             )
         options["caps"] = [int(cap) for cap in caps]
     return cast(Options, options)
+
+
+def with_earlier_pins(options: "Options", folder: Path) -> "Options":
+    """Those of the policy in `folder` stay, unless the user gives them anew or drops them."""
+    from capwise.policy.store import NO_PINS, stored_pins
+
+    pins = list(options.get("pin") or ())
+    for pin in () if NO_PINS in pins else stored_pins(folder):
+        rule = f"{pin.key}={pin.value}:"
+        if not any(one.casefold().startswith(rule.casefold()) for one in pins):
+            pins.append(rule + ",".join(pin.models))
+    return {**options, "pin": pins}
 
 
 def price_source(prices: Path | None, config: Path | None) -> "Prices":

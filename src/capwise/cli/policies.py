@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from capwise.cli.options import AsJson, Baseline, Logs, PolicyFolder, Seed, Trace, Weights, option
+from capwise.cli.options import (
+    AsJson,
+    Baseline,
+    Logs,
+    PolicyFolder,
+    Seed,
+    Trace,
+    Weights,
+    option,
+    share_option,
+)
 
 app = typer.Typer()
 
@@ -15,6 +25,13 @@ _Cap = Annotated[int | None, option("--cap", "N", "Fix the cap, and pick the mod
 _Budget = Annotated[
     float | None,
     option("--budget", "USD_PER_1000", "Use the point on the policy's ladder that spends this much."),
+]
+_MaxDrop = Annotated[
+    float | None,
+    option("--max-drop", "POINTS", "Use the cheapest point that loses at most this to the baseline."),
+]
+_Confidence = Annotated[
+    float | None, share_option("--confidence", "How sure that must be. Default: as fitted.")
 ]
 
 
@@ -31,6 +48,8 @@ def route(
     ] = None,
     cap: _Cap = None,
     budget: _Budget = None,
+    max_drop: _MaxDrop = None,
+    confidence: _Confidence = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show what drove the decision.")] = False,
     out: Annotated[
         Path | None, option("--out", "CSV", "With --input: write a row for each question.")
@@ -40,7 +59,7 @@ def route(
     """Show the plan for a request, or for each in a file."""
     from capwise.cli.output import emit, refuse_overwriting
     from capwise.core.errors import CapwiseError
-    from capwise.policy.policy import Policy
+    from capwise.policy.policy import Policy, at_limit
     from capwise.readers.csv_output import write_csv
     from capwise.report.route import render_route, render_routes
     from capwise.serve.routes import route_file, route_one
@@ -50,14 +69,14 @@ def route(
     if text is not None and out:
         raise CapwiseError("--out goes with --input.")
     refuse_overwriting("--out", out, questions)
-    loaded = Policy.load(policy)
+    loaded = at_limit(Policy.load(policy), max_drop, confidence, budget=budget, cap=cap)
     if questions is None:
         question = sys.stdin.read() if text == "-" else str(text)
         emit(route_one(loaded, question, cap=cap, budget=budget, explained=explain), render_route, as_json)
         return
     routes = route_file(loaded, questions, cap=cap, budget=budget, explained=explain)
     if out:
-        write_csv(out, routes.table)
+        write_csv(out, routes.table, inputs=[questions])
     emit(routes, render_routes, as_json)
 
 
@@ -71,6 +90,8 @@ def replay(
     ] = None,
     cap: _Cap = None,
     budget: _Budget = None,
+    max_drop: _MaxDrop = None,
+    confidence: _Confidence = None,
     weights: Weights = None,
     baseline: Baseline = None,
     allow_python: Annotated[
@@ -96,11 +117,13 @@ def replay(
             prices,
             cap=cap,
             budget=budget,
+            max_drop=max_drop,
+            confidence=confidence,
             weights=weights,
             baseline=baseline,
             seed=seed,
             progress=report,
         )
     if trace:
-        write_csv(trace, result.trace)
+        write_csv(trace, result.trace, inputs=logs)
     emit(result, render_replay, as_json)

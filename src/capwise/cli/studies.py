@@ -76,7 +76,8 @@ def study(
     written = stages, stage_checks, accept_last, plan_file
     own = given(volume=volume, text=not no_text, plan=plan_flags.plan_of(*written) if any(written) else None)
     priced = fitting.price_source(prices, config)
-    _study(logs, priced, out, as_json, {**fitting.fit_options(context.params), **own})
+    options = fitting.with_earlier_pins(fitting.fit_options(context.params), out / "policy")
+    _study(logs, priced, out, as_json, {**options, **own})
 
 
 @app.command()
@@ -108,16 +109,15 @@ def fit(
 ) -> None:
     """Fit a policy and save it, with its ladder of operating points and their forecasts."""
     from capwise.cli.output import emit, progress
-    from capwise.policy.store import require_replaceable
+    from capwise.policy.store import NO_PINS, require_replaceable
     from capwise.report.fit import render_fit
     from capwise.study.fit import fit_and_report
 
     require_replaceable(out)
+    options = fitting.with_earlier_pins(fitting.fit_options(context.params), out)
     with redirect_stdout(sys.stderr), progress() as report:  # a user's check may print
-        result = fit_and_report(
-            logs, fitting.price_source(prices, config), fitting.fit_options(context.params), report
-        )
-    result.policy.save(out)
+        result = fit_and_report(logs, fitting.price_source(prices, config), options, report)
+    result.policy.save(out, drop_pins=NO_PINS in (pin or ()), inputs=logs)
     emit(result, lambda fitted: render_fit(fitted, out), as_json)
 
 
@@ -169,11 +169,12 @@ def evaluate(
 
 def _study(logs: list[Path], prices: "Prices", out: Path, as_json: bool, options: dict[str, Any]) -> None:
     from capwise.cli.output import emit, progress
+    from capwise.policy.store import NO_PINS
     from capwise.report.study import SHOWN_WARNINGS, Summary, require_writable, write_study
     from capwise.study.whole import run_study
 
     require_writable(out)
     with redirect_stdout(sys.stderr), progress() as report:
         result = run_study(logs, prices, progress=report, **options)
-    write_study(result, out)
+    write_study(result, out, drop_pins=NO_PINS in options.get("pin", ()), inputs=logs)
     emit(result, lambda done: Summary(done, out), as_json, max_warnings=SHOWN_WARNINGS)

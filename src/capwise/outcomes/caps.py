@@ -37,6 +37,16 @@ def least_derived_cap(log: Log, model: str, price: Price | None) -> float:
     return math.inf if why_not_derived(log, model, price) else (price and price.min_cap) or 1
 
 
+def is_untested(log: Log, arm: Arm, price: Price, ceiling: int | None) -> bool:
+    """A derived cap of a model that ends its thinking early, which neither the log nor the user vouches for.
+
+    Such a model may also think less under a smaller cap, and then cutting a longer reply shows nothing.
+    """
+    if price.cap_effect != "ends_thinking" or not price.cap_effect_assumed or arm.cap == ceiling:
+        return False
+    return not (log.table.loc[log.table["model"] == arm.model, "max_tokens"] == arm.cap).any()
+
+
 def cap_notes(log: Log, prices: Mapping[str, Price]) -> Iterator[str]:
     """For these models, the caps that are not derived and the rule for those whose thinking a cap ends."""
     barred: dict[str, list[str]] = {}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from capwise.core.arrays import Ints
+from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.request import CONVERSATION_KEYS, Request
 from capwise.readers.requests import stored_request
 
@@ -35,6 +36,7 @@ class Asked:
         # [question_ids], then [requests].
         self.request: Ints = pd.Index(order).get_indexer(pd.Index(code))
         self.conversation: Ints = np.arange(len(order))
+        self.depth: Ints = np.zeros(len(order), int)  # the replies in its history
         named = {
             (int(request), (key, str(value)))
             for key, values in zip(CONVERSATION_KEYS, conversation_ids, strict=True)
@@ -42,13 +44,46 @@ class Asked:
             for request, value in zip(self.request[question_id][values.notna()], values.dropna(), strict=True)
         }
         if self._whole or named:
-            self.conversation = conversations(map(self.read, range(len(order))), named)
+            self.conversation = conversations(map(self._measured, range(len(order))), named)
 
     def read(self, request: int) -> Request:
         return (stored_request if self._whole else Request.of)(self._texts[request])
 
+    def _measured(self, position: int) -> Request:
+        request = self.read(position)
+        self.depth[position] = sum(message["role"] == "assistant" for message in request.messages)
+        return request
 
-def conversations(requests: Iterable[Request], named: Iterable[tuple[int, Hashable]] = ()) -> Ints:
+
+@dataclass(frozen=True)
+class Chain:
+    """Trials as the calls of conversations. Arrays are [trials]."""
+
+    order: Ints  # conversation by conversation, and call by call
+    previous: Ints  # the call before in its conversation, or -1
+    opens: Bools  # it is the first of its conversation, and has no history
+    time_s: Floats
+
+    @classmethod
+    def of(cls, conversation: Ints, time_s: Floats, depth: Ints, input_tokens: Floats) -> "Chain":
+        """Without times, a call comes after those with a shorter history."""
+        timed = np.nan_to_num(time_s) * np.isfinite(time_s).all()
+        order = np.lexsort((input_tokens, depth, timed, conversation))
+        previous = np.full(len(order), -1)
+        previous[order[1:]] = np.where(np.diff(conversation[order]) == 0, order[:-1], -1)
+        return cls(order, previous, (previous < 0) & (depth == 0), time_s)
+
+    def latest(self, among: Bools) -> Ints:
+        """For each trial, the last earlier one of its conversation that is `among` these, or -1."""
+        place = np.arange(len(self.order))
+        start = np.maximum.accumulate(np.where(self.previous[self.order] < 0, place, 0))
+        last = np.r_[-1, np.maximum.accumulate(np.where(among[self.order], place, -1))[:-1]]
+        latest = np.empty_like(self.order)
+        latest[self.order] = np.where(last >= start, self.order[last], -1)
+        return latest
+
+
+def conversations(requests: Iterable[Request], named: Iterable[tuple[int, tuple[str, str]]] = ()) -> Ints:
     """For each request, the position of the first of its conversation. `named` pairs positions with ids.
 
     Requests belong together if they share an id, or a start that few other chats have.
@@ -62,14 +97,21 @@ def conversations(requests: Iterable[Request], named: Iterable[tuple[int, Hashab
     continued = {start for path in paths for start in path[:-1]}
     chats = {path[-1]: path for path in paths if path[-1] not in continued}
     sharing = Counter(start for path in chats.values() for start in path)
-    few = max(_BRANCHES, _BRANCH_SHARE * len(chats))
+    few = few_of(len(chats))
     links: list[tuple[int, Hashable]] = [
         (position, next((start for start in path if sharing[start] <= few), path[-1]))
         for position, path in enumerate(paths)
     ]
     sizes = Counter(name for _, name in named)
-    links += [link for link in named if sizes[link[1]] <= max(_BRANCHES, _LARGEST_SHARE * len(paths))]
+    claims = Counter((position, name[0]) for position, name in named)  # a greeting is in many conversations
+    largest = max(_BRANCHES, _LARGEST_SHARE * len(paths))
+    links += [(at, name) for at, name in named if sizes[name] <= largest and claims[at, name[0]] <= few]
     return _joined(len(paths), links)
+
+
+def few_of(chats: int) -> float:
+    """How many of so many chats may share a start, and still be branches of one conversation."""
+    return max(_BRANCHES, _BRANCH_SHARE * chats)
 
 
 def _starts(request: Request) -> list[int]:

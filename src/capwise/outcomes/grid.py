@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,14 +19,15 @@ from capwise.core.price import Price
 from capwise.core.request import Request
 from capwise.outcomes.bill import call_costs
 from capwise.outcomes.caps import least_derived_cap
+from capwise.outcomes.conversations import Chain
 from capwise.outcomes.log import Log
 
 SMALLEST_CAP = 64
 _MAX_CYCLE = 12  # uneven repeats are cycled to a common multiple, up to this many trials a question
 _MAX_RECORDED_CAPS = 12  # more than this is a cap set per request, not a sweep
 _SOURCE_COLUMNS = (
-    *("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "latency_s"),
-    *("max_tokens", "cap", "truncated", "correct", "tokens_estimated", "agent_run"),
+    *("input_tokens", "cached_input_tokens", "output_tokens", "latency_s"),
+    *("max_tokens", "cap", "truncated", "tokens_estimated", "agent_run"),
 )
 
 
@@ -38,9 +40,12 @@ class Cells:
     derived: Bools  # recorded under another cap
     truncated: Bools
     unknown: Bools  # cut at a smaller cap than this one: also `truncated`, so never a success
-    score: Floats  # 0 when truncated; otherwise NaN in an unlabelled log
+    score: Floats  # the one table of success: 0 when truncated or empty; otherwise NaN in an unlabelled log
     output_tokens: Floats
+    input_tokens: Floats
+    cached_tokens: Floats  # of those
     cost_usd: Floats  # NaN without prices
+    cache_saving_usd: Floats  # how much more it would cost with none cached
     latency_s: Floats  # a derived cut takes its share of the recorded time
 
 
@@ -139,7 +144,17 @@ class Grid:
         part.portion = self.portion[trials] if portion is None else portion
         part.weight = part._mixed(part.portion / np.bincount(part.question, part.portion)[part.question])
         part._cells, part._latest = {}, (None, {})
+        vars(part).pop("chain", None)
         return part
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The order of calls. Each repeat of a conversation is one of its own, with its own cache."""
+        input_tokens = self.log.table["input_tokens"].to_numpy(float)[self.row]
+        # The earliest of a request's calls is the traffic's own: other models may have been asked later.
+        time_s = pd.Series(self.log.time_s).groupby(self._row_question).min().to_numpy()[self.question]
+        conversation = self.group * (self.repeat.max() + 1) + self.repeat
+        return Chain.of(conversation, time_s, self.log.asked.depth[self.request], input_tokens)
 
     def ceiling(self, model: str) -> int | None:
         """The largest cap that the model was run at, or None if it was run without one."""
@@ -187,9 +202,10 @@ class Grid:
         """Trials whose cell is an estimate and not a reply. Only a grid that is fitted on has any."""
         return np.zeros(len(self), bool)
 
-    def correction(self, arm: Arm) -> Floats | float:
-        """Where cells are imputed, what to add to each trial's score for its means to be unbiased."""
-        return 0.0
+    def score(self, arm: Arm) -> Floats:
+        """[trials]: the arm's success; 0 where it has no outcome, unless the grid estimates those."""
+        cells = self.cells(arm)
+        return np.where(cells.present, cells.score, 0.0)
 
     def failed(self, arm: Arm) -> Bools:
         """Trials that have no outcome because the model's call failed, as against never being made."""
@@ -221,7 +237,7 @@ class Grid:
         cut_at = np.where(np.isnan(source["cap"]), length, source["cap"])
         truncated = was_cut | cut_here
         output_tokens = np.where(cut_here & ~as_run, np.minimum(length, cap), length)
-        cost_usd = np.full(len(row), np.nan)
+        cost_usd = cold_usd = np.full(len(row), np.nan)
         if self.prices is not None:
             if price is None:
                 raise CapwiseError(f"There is no price for {arm.model}: add it to the --prices file.")
@@ -231,8 +247,9 @@ class Grid:
                 counted = output_tokens[(row >= 0) & ~uncounted]
                 billed = np.where(uncounted & was_cut, np.minimum(cut_at, cap), output_tokens)
                 billed = np.nan_to_num(billed, nan=counted.mean() if len(counted) else 0.0)
-            cached, written = source["cached_input_tokens"], source["cache_write_tokens"]
-            cost_usd = call_costs(self.log, price, row, billed, cached, written)
+            cost_usd = cold_usd = self._cost(price, row, billed, cold=False)
+            if source["cached_input_tokens"].any():
+                cold_usd = self._cost(price, row, billed, cold=True)
         return Cells(
             row=row,
             present=(row >= 0) & ~(derived & (cap < run_cap) & np.isnan(length) & ~was_cut),
@@ -241,9 +258,32 @@ class Grid:
             unknown=derived & was_cut & ~cut_here & ~(cap <= cut_at),
             score=np.where(truncated, 0.0, source["correct"]),
             output_tokens=output_tokens,
+            input_tokens=source["input_tokens"].astype(float),
+            cached_tokens=source["cached_input_tokens"].astype(float),
             cost_usd=cost_usd,
+            cache_saving_usd=cold_usd - cost_usd,
             latency_s=source["latency_s"] * np.where(cut_here, output_tokens / np.fmax(length, 1), 1.0),
         )
+
+    def _cost(self, price: Price, row: Ints, output_tokens: Floats, *, cold: bool) -> Floats:
+        """With a `cold` cache, what was read is fresh input, or a write if the model's calls have those."""
+        log, calls, own = self.log, self.log.calls, row
+        if calls is not None:  # tiers and fees go by the call, not by a run's totals
+            own = np.flatnonzero(np.isin(calls.run, row))
+            log, output_tokens = (
+                calls.log,
+                np.nan_to_num(calls.log.table["output_tokens"].to_numpy(float)[own]),
+            )
+        cached, written = (
+            log.table[name].to_numpy(float)[own] if name in log.table else np.zeros(len(own))
+            for name in ("cached_input_tokens", "cache_write_tokens")
+        )
+        if cold:
+            cached, written = 0 * cached, written + cached * written[own >= 0].any()
+        cost_usd = call_costs(log, price, own, output_tokens, cached, written)
+        if calls is None:
+            return cost_usd
+        return np.bincount(calls.run[own], cost_usd, len(self.log.table))[row].astype(float)
 
     def _source(self, arm: Arm) -> dict[str, NDArray[Any]]:
         """Columns of each trial's source row. A model's caps mostly share theirs, so the latest are kept."""
@@ -255,6 +295,7 @@ class Grid:
             source = {
                 name: table[name].to_numpy()[row] if name in table else none for name in _SOURCE_COLUMNS
             }
+            source["correct"] = self.log.success[row]
             source |= {"row": row, "run_cap": self._row_cap[row], "calls_tools": self.log.calls_tools[row]}
             source["said_finished"] = table["finish_reason"].isin(("stop", "tool_calls")).to_numpy()[row]
             self._latest = key, source

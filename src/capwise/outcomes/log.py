@@ -51,6 +51,14 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
+class Calls:
+    """What the rows of a log of agent runs add up."""
+
+    log: "Log"
+    run: NDArray[np.intp]  # for each of its rows, the row of the run
+
+
+@dataclass(frozen=True, eq=False)
 class Log:
     """Made by `read_log`. `table` has a row for each recorded outcome, and holds no reply text."""
 
@@ -59,6 +67,12 @@ class Log:
     ceilings: tuple[Ceiling, ...]
     warnings: tuple[str, ...]
     _store: Store = field(repr=False)
+    calls: Calls | None = field(default=None, repr=False)
+
+    @property
+    def unit(self) -> Literal["request", "task"]:
+        """What a figure counts."""
+        return "task" if self.calls else "request"
 
     @cached_property
     def models(self) -> tuple[str, ...]:
@@ -164,15 +178,28 @@ class Log:
     def empty(self) -> NDArray[np.bool_]:
         """Replies with no visible text and no tool call, of models whose text was recorded."""
         empty = self.recorded("response")
-        empty &= ~self.calls_tools
+        empty &= ~self.calls_tools & (self.calls is None)  # a task may be done with no last word
         empty[empty] = self._store.map("response", _blank, empty).to_numpy()
         return empty
+
+    @cached_property
+    def success(self) -> NDArray[np.float64]:
+        """Each reply's score if it finished: its label, but 0 for an empty reply, which is never served."""
+        correct = self.table["correct"].to_numpy(float)
+        return np.where(self.empty & (correct > 0), 0.0, correct)
+
+    @cached_property
+    def time_s(self) -> NDArray[np.float64]:
+        """When each call was made; NaN where the log does not say."""
+        return (
+            self.table["time"].to_numpy(float) if "time" in self.table else np.full(len(self.table), np.nan)
+        )
 
     @cached_property
     def kinds(self) -> NDArray[np.int8]:
         """Each row's `Kind`. Needs labels."""
         self.require_labels()
-        kinds = np.where(self.table["correct"] >= PASS_SCORE, Kind.CORRECT, Kind.WRONG).astype(np.int8)
+        kinds = np.where(self.success >= PASS_SCORE, Kind.CORRECT, Kind.WRONG).astype(np.int8)
         kinds[self.table["truncated"].to_numpy()] = Kind.TRUNCATED
         kinds[self.table["failed"].to_numpy()] = Kind.FAILED
         kinds[self._unparsed(kinds)] = Kind.UNPARSED
@@ -188,7 +215,11 @@ class Log:
         chosen = np.asarray(rows, bool)
         table = self.table[chosen].reset_index(drop=True)
         drop_unused(table)
-        return Log(table, self.sources, self.ceilings, self.warnings, self._store.take(chosen))
+        calls = self.calls
+        if calls is not None:
+            kept = chosen[calls.run]
+            calls = Calls(calls.log.take(kept), (np.cumsum(chosen) - 1)[calls.run[kept]])
+        return Log(table, self.sources, self.ceilings, self.warnings, self._store.take(chosen), calls)
 
     def frame(self) -> pd.DataFrame:
         """The table and every other column, for grading and writing."""

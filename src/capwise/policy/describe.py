@@ -1,31 +1,41 @@
 """An operating point in words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from capwise.plans.plan import Plan
-from capwise.policy.ladder import DecisionRule
+from capwise.policy.ladder import OperatingPoint, StoredPoint
+from capwise.policy.rule import DecisionRule
 from capwise.predict.learned import Learned
-
-FIXED_ARM, MIX = "fixed arm", "mix"
 
 _MAX_LISTED = 5
 
 
-def family_of(plans: Sequence[Plan], rules: Sequence[DecisionRule]) -> str:
-    """Named after what the rules do, whatever search they came from."""
-    used = [plans[plan] for rule in rules for plan in (*rule.plans, rule.safe)]
+def operating_point(plans: Sequence[Plan], point: StoredPoint) -> OperatingPoint:
+    rules = [rule for _, rule in point.rules]
+    shares = dict.fromkeys((plan for rule in rules for plan in rule.listed), 0.0) | point.shares
+    used = sorted(shares)
+    return OperatingPoint(
+        _family(plans, rules),
+        _describe(plans, rules, shares),
+        tuple(plans[plan] for plan in used),
+        tuple(shares[plan] for plan in used),
+        point.forecast,
+    )
+
+
+def _family(plans: Sequence[Plan], rules: Sequence[DecisionRule]) -> str:
+    """Named after what the rules do with a familiar request."""
+    used = [plans[plan] for rule in rules for plan in rule.plans]
     if any(len(rule.plans) > 1 for rule in rules):
         return "routed cascade" if any(len(plan.stages) > 1 for plan in used) else "router"
-    if len({rule.plans for rule in rules}) > 1:
-        return MIX
-    if all(plan.stages == Plan.single(plan.arms[0]).stages for plan in used):
-        return FIXED_ARM if len(set(used)) == 1 else "router"
-    learned = any(isinstance(stage.check, Learned) for plan in used for stage in plan.stages)
-    return "learned cascade" if learned else "cascade"
+    if len(set(used)) > 1:
+        return "mix"
+    if used[0].stages == Plan.single(used[0].arms[0]).stages:
+        return "fixed arm"
+    return "learned cascade" if any(isinstance(one.check, Learned) for one in used[0].stages) else "cascade"
 
 
-def describe(plans: Sequence[Plan], rules: Sequence[DecisionRule], shares: Mapping[int, float]) -> str:
-    """`shares` has every plan of the point."""
+def _describe(plans: Sequence[Plan], rules: Sequence[DecisionRule], shares: dict[int, float]) -> str:
     ranked = sorted(shares, key=lambda plan: (-shares[plan], plan))
     if len(ranked) == 1:
         return plans[ranked[0]].describe()
@@ -38,7 +48,7 @@ def describe(plans: Sequence[Plan], rules: Sequence[DecisionRule], shares: Mappi
         lines.append(f"{_share(sum(shares[plan] for plan in rest))}: {len(rest)} more, listed by fit --json.")
     if any(rule.plans != (rule.safe,) for rule in rules):
         safe = (plans[plan].describe() for plan in dict.fromkeys(rule.safe for rule in rules))
-        lines.append(f"Unfamiliar questions: {' Or: '.join(safe)}")
+        lines.append(f"Unfamiliar requests: {' Or: '.join(safe)}")
     return "\n".join(lines)
 
 

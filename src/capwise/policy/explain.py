@@ -7,8 +7,8 @@ import numpy as np
 
 from capwise.core.arrays import Floats
 from capwise.plans.plan import Plan
-from capwise.policy.ladder import DecisionRule
 from capwise.policy.manifest import Manifest
+from capwise.policy.rule import DecisionRule
 from capwise.predict.features import PARTS, Questions, part_of
 from capwise.predict.layout import Layout, Prediction
 from capwise.predict.predictor import Predictor
@@ -82,7 +82,7 @@ def explain(
         }
     )
     plans["chosen"] = plans["plan"] == str(decision)
-    worth = rule.worth(prediction)[0]
+    worth = rule.worth(prediction, range(len(plans)))[0]
     listed = np.isin(np.arange(len(plans)), rule.plans)
     listed[layout.top] = True
     plans = plans.iloc[np.lexsort((-worth, ~listed, ~plans["chosen"]))[: min(_SHOWN, listed.sum())]]

@@ -1,15 +1,16 @@
-"""Operating points: how each picks a plan, and how two neighbours are mixed to meet a budget."""
+"""Operating points, and the place among them that a budget or a limit asks for."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from capwise.core.arrays import Bools, Floats, Ints
 from capwise.plans.plan import Plan
-from capwise.policy.forecast import Forecast
-from capwise.predict.layout import Prediction
+from capwise.policy.bounds import Loss, largest_share
+from capwise.policy.forecast import Forecast, mixed
+from capwise.policy.objective import Objective
+from capwise.policy.rule import DecisionRule, Mix
 
 UNSPENT = 0.9  # of a budget: where less is spent, say why
 
@@ -18,94 +19,83 @@ _ROUNDED = 0.005  # a budget copied from a printed cost
 
 
 @dataclass(frozen=True)
-class DecisionRule:
-    """From predictions to a plan, in fitting and in serving alike. Plans are indices into the policy's."""
-
-    plans: tuple[int, ...]  # those that a familiar request can get
-    safe: int  # for a request unlike the training data
-    success_per_usd: float  # the rate of exchange
-    penalties: dict[int, float]  # taken from a plan's predicted success; 0 if it is not listed
-    reserves: tuple[int, ...] = ()  # next in line, for a request that none of those can take
-
-    @cached_property
-    def listed(self) -> tuple[int, ...]:
-        return tuple(sorted({*self.plans, self.safe, *self.reserves}))
-
-    def among(self, kept: Sequence[int]) -> "DecisionRule":
-        """The same rule, once the policy's plans are cut down to these."""
-        new = {plan: position for position, plan in enumerate(kept)}
-        return DecisionRule(
-            tuple(new[plan] for plan in self.plans),
-            new[self.safe],
-            self.success_per_usd,
-            {new[plan]: penalty for plan, penalty in self.penalties.items()},
-            tuple(new[plan] for plan in self.reserves),
-        )
-
-    def worth(self, prediction: Prediction) -> Floats:
-        """[requests, plans]."""
-        penalties = np.zeros(prediction.success.shape[1], np.float32)
-        penalties[list(self.penalties)] = list(self.penalties.values())
-        worth: Floats = prediction.success - penalties - self.success_per_usd * prediction.cost_usd
-        return worth
-
-    def preferences(self, familiar: bool, alone: Ints) -> tuple[Sequence[int], ...]:
-        """Sets of plans. A later set is used only if the request may use none of an earlier one."""
-        return self.plans if familiar else (self.safe,), self.listed, alone.tolist()
-
-    def ranked(self, prediction: Prediction, allowed: Bools, alone: Ints) -> Iterator[int]:
-        """For one request, the `allowed` plans, best first. `alone` has each model's plan by itself."""
-        worth, seen = self.worth(prediction)[0], set[int]()
-        for plans in self.preferences(bool(prediction.familiar[0]), alone):
-            for plan in sorted(plans, key=lambda plan: -worth[plan]):
-                if allowed[plan] and plan not in seen:
-                    seen.add(plan)
-                    yield plan
-
-    def choose(self, prediction: Prediction, allowed: Bools, alone: Ints) -> Ints:
-        """[requests]: the first that `ranked` gives for each. `allowed` is [requests, plans]."""
-        worth, choice = np.where(allowed, self.worth(prediction), -np.inf), np.full(len(allowed), -1)
-        for familiar in (True, False):
-            for plans in map(np.array, self.preferences(familiar, alone)):
-                rows = np.flatnonzero((choice < 0) & (prediction.familiar == familiar))
-                if not len(rows):
-                    break
-                best = plans[worth.take(rows, axis=0).take(plans, axis=1).argmax(axis=1)]
-                choice[rows] = np.where(allowed[rows, best], best, -1)
-        return np.where(choice < 0, self.safe, choice)
-
-
-@dataclass(frozen=True)
 class StoredPoint:
-    rule: DecisionRule
+    rules: Mix
     shares: dict[int, float]  # of the log's requests, for each plan that some got
     forecast: Forecast | None = None
+    losses: dict[str, Loss] = field(default_factory=dict)  # out of fold
+
+    def rule(self, draw: float) -> DecisionRule:
+        """For the request with this hash, from 0 to 1."""
+        for share, rule in self.rules:
+            if draw < share:
+                return rule
+            draw -= share
+        return self.rules[-1][1]
 
 
 @dataclass(frozen=True)
 class OperatingPoint:
     """One trade between cost and accuracy."""
 
-    family: str
+    family: str  # what it turned out to be, such as a router or a cascade
     description: str
     plans: tuple[Plan, ...]
     shares: tuple[float, ...]  # of requests, for each plan
     forecast: Forecast | None
 
 
-def position_of(budget: float, ladder: Sequence[StoredPoint]) -> float:
-    """Where on the ladder so many dollars a 1,000 requests are spent, or else its nearer end.
+def mix(point: StoredPoint, share: float, rest: StoredPoint) -> StoredPoint:
+    """`share` of the requests follow `point`, and the others `rest`."""
+    if share in (0, 1):
+        return point if share else rest
+    parts = (share, point), (1 - share, rest)
+    shares = Counter[int]()
+    for weight, one in parts:
+        shares.update({plan: weight * own for plan, own in one.shares.items()})
+    return StoredPoint(
+        tuple((weight * own, rule) for weight, one in parts for own, rule in one.rules),
+        dict(shares),
+        mixed([point.forecast, rest.forecast], [share, 1 - share])
+        if point.forecast and rest.forecast
+        else None,
+    )
 
-    At position 2.25, a quarter of the requests follow point 3 and the others point 2.
-    """
+
+def at_budget(ladder: Sequence[StoredPoint], budget: float) -> StoredPoint:
+    """The mix of two neighbours that spends so many dollars a 1,000 requests, or else the nearer end."""
     costs = [_PER_1000 * point.forecast.cost_usd for point in ladder if point.forecast]
-    return float(np.interp(budget, costs, range(len(costs)))) if costs else 0.0
+    return at_position(ladder, float(np.interp(budget, costs, range(len(costs)))) if costs else 0.0)
 
 
-def mixture(position: float) -> dict[int, float]:
-    """The one or two points at a position, each with its share of the requests."""
+def at_position(ladder: Sequence[StoredPoint], position: float) -> StoredPoint:
+    """At 2.25, a quarter of the requests follow point 3 and the others point 2."""
     lower, share = int(position), position % 1
-    return {lower: 1 - share, lower + 1: share} if share else {lower: 1.0}
+    return mix(ladder[lower + 1], share, ladder[lower]) if share else ladder[lower]
+
+
+def cheapest_within(
+    points: Sequence[StoredPoint], baseline: StoredPoint, objective: Objective
+) -> tuple[int, float] | None:
+    """A point and its share of the requests; `baseline` has the rest. A share of 0 keeps the baseline.
+
+    Each point that is shown to save takes the largest share that its bounds allow, and the cheapest such mix
+    wins. None if nothing keeps within the limits for the baseline's cost or less.
+    """
+    assert baseline.forecast
+    options = []
+    if largest_share(baseline.losses, baseline.losses, objective) and (objective.max_drop_points or 0) >= 0:
+        options.append((baseline.forecast.saving, 0, 0.0))
+    for at, point in enumerate(points):
+        assert point.forecast
+        share = largest_share(point.losses, baseline.losses, objective)
+        if share and point.forecast.saving_low > 0:
+            options.append(
+                (share * point.forecast.saving + (1 - share) * baseline.forecast.saving, at, share)
+            )
+    # Where the baseline is free, the saving is NaN.
+    affordable = [option for option in options if not option[0] < -1e-9]
+    return max(affordable, key=lambda option: option[0])[1:] if affordable else None
 
 
 def budget_warnings(ladder: Sequence[OperatingPoint], budget: float | None) -> list[str]:

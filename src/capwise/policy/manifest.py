@@ -1,7 +1,7 @@
 """The part of a policy that people can read: policy.json."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import PlainValidator
 
@@ -11,7 +11,6 @@ from capwise.core.price import Price
 from capwise.plans.check import Check
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.spec import check_from_data
-from capwise.policy.forecast import Forecast
 from capwise.policy.ladder import StoredPoint
 from capwise.policy.limits import Pin
 from capwise.policy.objective import Objective
@@ -36,16 +35,18 @@ class Manifest:
     arms: tuple[Arm, ...]
     # Each arm alone, in order, and then other plans: the columns of a prediction.
     plans: tuple[Annotated[Plan, PlainValidator(lambda data: Plan(tuple(map(_stage, data["stages"]))))], ...]
-    ladder: tuple[StoredPoint, ...]  # cheapest first
+    point: StoredPoint  # where the objective is met
+    ladder: tuple[StoredPoint, ...]  # for a budget, cheapest first
     prices: dict[str, Price]
+    # For a limit on the drop: the ladder with the baseline for unfamiliar requests, and the baseline alone.
+    limited_ladder: tuple[StoredPoint, ...] = ()
+    baseline_point: StoredPoint | None = None
     pins: tuple[Pin, ...] = ()
     served_models: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as the log's servers named them
-    position: float = 0.0  # on the ladder, where the objective is met
     objective: Objective | None = None
     data_digest: str | None = None
     seed: int | None = None
     baseline: str | None = None
     score_name: str = "accuracy"  # what the log's labels measure
-    held_out: dict[str, float] = field(default_factory=dict)  # at `position`, as is the forecast
-    forecast: Forecast | None = None
+    unit: Literal["request", "task"] = "request"  # what its forecasts count
     notes: tuple[str, ...] = ()

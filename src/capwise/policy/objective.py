@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from capwise.core.errors import CapwiseError
 
-DEFAULT_DROP_POINTS = 1.0
+DEFAULT_DROP_POINTS, DEFAULT_CONFIDENCE = 1.0, 0.9
+# What a limit may be set on. Each domain's drop is named by DOMAIN_DROP and the domain.
+DROP, DOMAIN_DROP, SILENT, SLOW = "drop", "drop in ", "silent failures", "slow requests"
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The most accurate policy within a budget, or the cheapest within some points of the best model."""
+    """The cheapest policy within some points of the baseline, or the most accurate within a budget."""
 
     budget_usd_per_1000: float | None = None
     max_drop_points: float | None = None
-    confidence: float | None = None  # that the drop holds; None asks only that it is expected to
+    confidence: float = DEFAULT_CONFIDENCE  # that each limit holds
     max_silent_failure_rate: float | None = None
     max_p95_latency_s: float | None = None
     max_domain_drop_points: float | None = None  # in each domain of the log
@@ -22,8 +24,6 @@ class Objective:
     def __post_init__(self) -> None:
         if self.budget_usd_per_1000 is not None and self.max_drop_points is not None:
             raise CapwiseError("Give --budget or --max-drop, not both.")
-        if self.budget_usd_per_1000 is not None and self.confidence is not None:
-            raise CapwiseError("--confidence goes with --max-drop, not with --budget.")
         if self.budget_usd_per_1000 is None and self.max_drop_points is None:
             object.__setattr__(self, "max_drop_points", DEFAULT_DROP_POINTS)
         for flag, value, low, high, meaning in (
@@ -37,19 +37,32 @@ class Objective:
             if value is not None and not low <= value <= high:
                 raise CapwiseError(f"{flag} takes {meaning}, not {value:g}.")
 
-    def describe(self, score_name: str = "accuracy") -> str:
+    def limit(self, loss: str) -> float | None:
+        """As a share of the requests. None if there is no limit on that loss."""
+        if loss == SILENT:
+            return self.max_silent_failure_rate
+        if loss == SLOW:
+            return None if self.max_p95_latency_s is None else 0.05
+        points = self.max_drop_points if loss == DROP else self.max_domain_drop_points
+        return None if points is None else points / 100
+
+    def describe(self, score_name: str = "accuracy", unit: str = "request") -> str:
+        limits = []
         if self.max_drop_points is None:
             best = "most accurate" if score_name == "accuracy" else f"highest in {score_name}"
-            goal = f"the {best} within ${self.budget_usd_per_1000:g} per 1,000 requests"
+            goal = f"the {best} within ${self.budget_usd_per_1000:g} per 1,000 {unit}s"
         else:
-            plural = "" if self.max_drop_points == 1 else "s"
-            goal = f"the cheapest within {self.max_drop_points:g} point{plural} of the best model"
+            goal = f"the cheapest within {in_points(self.max_drop_points)} of the baseline"
         if self.max_domain_drop_points is not None:
-            goal += f" (and within {self.max_domain_drop_points:g} points of the best model in each domain)"
-        if self.confidence is not None:
-            goal += f" at {self.confidence * 100:g}% confidence"
+            limits.append(f"within {in_points(self.max_domain_drop_points)} of the baseline in each domain")
         if self.max_silent_failure_rate is not None:
-            goal += f", with at most {self.max_silent_failure_rate * 100:g}% silent failures"
+            limits.append(f"with at most {self.max_silent_failure_rate * 100:g}% silent failures")
         if self.max_p95_latency_s is not None:
-            goal += f", with p95 latency at most {self.max_p95_latency_s:g} s"
-        return goal
+            limits.append(f"with p95 latency at most {self.max_p95_latency_s:g} s")
+        if limits or self.max_drop_points is not None:
+            limits.append(f"at {self.confidence * 100:g}% confidence")
+        return ", ".join([goal, *limits])
+
+
+def in_points(points: float) -> str:
+    return f"{points:g} point{'' if points == 1 else 's'}"

@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from capwise.core.request import Request
-from capwise.policy import format1
 from capwise.policy.manifest import Manifest
 from capwise.predict.accept import AcceptRule
 from capwise.predict.billing import Billing
 from capwise.predict.features import Questions
-from capwise.predict.learned import Assessor
+from capwise.predict.layout import Prediction
+from capwise.predict.learned import Assesses, Assessor
 from capwise.predict.predictor import Predictor
+from capwise.predict.scope import Scope
 from capwise.predict.size import request_size
+
+
+class Predicts(Protocol):
+    def predict(self, questions: Questions, billing: Billing) -> Prediction: ...
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,6 @@ class Source:
     """The folder that a policy was loaded from. It gives the policy's id, and is what saving it writes."""
 
     manifest: Manifest
-    version: int
     digest: str
     files: Mapping[str, bytes]
 
@@ -27,31 +32,31 @@ class Source:
 @dataclass(frozen=True)
 class Parts:
     billing: Billing
-    predictor: Predictor | format1.Blend | format1.PaperRouter | None
-    accept: AcceptRule | format1.Assessor | None
+    predictor: Predicts | None = None
+    accept: AcceptRule | None = None
     route_on: tuple[str, ...] = ()  # the metadata keys that the predictor reads
+    scope: Scope = Scope("conversation")  # noqa: RUF009
     source: Source | None = None
 
     def read(self, request: Request) -> Questions:
         """What the predictor is shown of a request."""
-        if self._format1:
-            return format1.read(request)
-        return Questions.of([request], [self.billing.estimate(request)], self.route_on)
+        prefix = self.scope.prefix(request)
+        return Questions.of([prefix], [self.tokens(prefix) + self.scope.later_tokens], self.route_on)
 
-    def input_tokens(self, request: Request) -> int:
-        return format1.input_tokens(request) if self._format1 else request_size(request)
+    def tokens(self, request: Request) -> float:
+        """From which `billing` tells what the request costs, and whether it fits."""
+        return self.billing.estimate(request)
 
-    def assessor(self, models: tuple[str, ...]) -> Assessor | format1.Assessor | None:
+    def size(self, request: Request) -> int:
+        return request_size(request)
+
+    def assessor(self, models: tuple[str, ...]) -> Assesses | None:
         """What runs the policy's learned checks."""
-        if not isinstance(self.accept, AcceptRule):
-            return self.accept
+        if self.accept is None:
+            return None
         assert isinstance(self.predictor, Predictor)
         return Assessor(models, self.predictor.difficulty, self.accept, self.read)
 
     def require_embedder(self) -> None:
         if isinstance(self.predictor, Predictor) and self.predictor.embedder:
             self.predictor.embedder.require()
-
-    @property
-    def _format1(self) -> bool:
-        return self.source is not None and self.source.version == 1

@@ -1,7 +1,8 @@
 """A fitted, saved function from a request to a plan."""
 
+import copy
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +10,24 @@ from pathlib import Path
 import numpy as np
 
 from capwise.core.arm import Arm
-from capwise.core.arrays import Bools
+from capwise.core.arrays import Bools, Floats
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import Request, RequestLike
-from capwise.plans.check import Check
+from capwise.plans.check import Agrees, Check
 from capwise.plans.plan import Plan
 from capwise.plans.rules import Combined, Function, UntrustedFunction
-from capwise.plans.spec import prepare, python_targets
+from capwise.plans.spec import leaves, prepare, python_targets
 from capwise.policy import store
 from capwise.policy.at_cap import best_at_cap
 from capwise.policy.client import AsyncClient, Client, ClientRun, Endpoints, Served, as_request
-from capwise.policy.describe import describe, family_of
+from capwise.policy.describe import operating_point
 from capwise.policy.explain import Explanation, explain
-from capwise.policy.forecast import Forecast, mixed
-from capwise.policy.ladder import DecisionRule, OperatingPoint, StoredPoint, mixture, position_of
+from capwise.policy.forecast import Forecast
+from capwise.policy.ladder import OperatingPoint, StoredPoint, at_budget, cheapest_within, mix
 from capwise.policy.limits import Limits, NoModel, Pin
 from capwise.policy.manifest import Manifest
+from capwise.policy.rule import DecisionRule
 from capwise.predict.billing import Billing
 from capwise.predict.features import Questions
 from capwise.predict.layout import Prediction, stage_arms
@@ -52,6 +54,7 @@ class Policy:
 
     def __init__(self, manifest: Manifest, parts: store.Parts, *, allow_python: bool = True) -> None:
         self._manifest, self._parts, self._endpoints = manifest, parts, Endpoints()
+        self._point, self._objective = manifest.point, manifest.objective
         assessor = parts.assessor(self.fitted_models)
         self._plans = [
             Plan(tuple(replace(one, check=_bound(one.check, assessor, allow_python)) for one in plan.stages))
@@ -72,9 +75,50 @@ class Policy:
         """One plan for every request, without predictions or a forecast."""
         return cls(*fixed_policy(plan, prices))
 
-    def save(self, path: str | Path) -> None:
-        """Write the folder, replacing an earlier policy only once the new one is whole."""
-        store.save(Path(path), self._manifest, self._parts)
+    def save(self, path: str | Path, *, drop_pins: bool = False, inputs: Iterable[Path] = ()) -> None:
+        """Write the folder, replacing an earlier policy only once the new one is whole.
+
+        Replacing one that has a pin which this one lacks takes `drop_pins`. The folder holds hashed words of
+        the log, and is no more open than the files in `inputs`.
+        """
+        kept = {(pin.key.casefold(), pin.value.casefold()) for pin in self.pins}
+        for pin in () if drop_pins else store.stored_pins(Path(path)):
+            if (pin.key.casefold(), pin.value.casefold()) not in kept:
+                raise CapwiseError(
+                    f"The policy in {path} has the pin {pin.key}={pin.value}, and this one has not: give it "
+                    f"too, or drop it with --pin {store.NO_PINS} (in Python, drop_pins=True)."
+                )
+        store.save(Path(path), self._manifest, self._parts, inputs)
+
+    def within(self, max_drop: float | None = None, confidence: float | None = None) -> "Policy":
+        """This policy, at the cheapest point that loses at most `max_drop` points to the baseline.
+
+        It needs no new fit, since each point keeps its bound. What is left out stays as it was fitted, and
+        so do its id and what `save` writes.
+        """
+        manifest = self._manifest
+        if max_drop is None and confidence is None:
+            return self
+        if manifest.baseline_point is None or self._objective is None:
+            raise CapwiseError(
+                "This policy has no bounds for --max-drop or --confidence to read: fit it again."
+            )
+        objective = replace(
+            self._objective,
+            budget_usd_per_1000=None,
+            max_drop_points=self.max_drop_points if max_drop is None else max_drop,
+            confidence=self._objective.confidence if confidence is None else confidence,
+        )
+        found = cheapest_within(manifest.limited_ladder, manifest.baseline_point, objective)
+        if found is None:
+            raise CapwiseError(f"This policy has no point that is {objective.describe(self.score_name)}.")
+        other, (at, share) = copy.copy(self), found
+        other._objective = objective
+        other._point = mix(manifest.limited_ladder[at], share, manifest.baseline_point)
+        if objective == manifest.objective:
+            other._point = manifest.point  # the same, with intervals of its own
+        vars(other).pop("_default", None)
+        return other
 
     def route(
         self,
@@ -132,9 +176,12 @@ class Policy:
 
     def allowed_models(self, request: RequestLike) -> tuple[str, ...]:
         """The fitted models that can take the request."""
-        request = as_request(request)
-        allowed = self._allowed(request, self._parts.read(request))
+        allowed = self._allowed(as_request(request))
         return tuple(dict.fromkeys(arm.model for arm, fits in zip(self.arms, allowed, strict=True) if fits))
+
+    def opening(self, request: RequestLike) -> Request:
+        """What all calls of the request's conversation begin with, past any start that many share."""
+        return self._parts.scope.opening(as_request(request))
 
     def explain(
         self, question: RequestLike, *, cap: int | None = None, budget: float | None = None
@@ -155,7 +202,7 @@ class Policy:
         """What the policy does within a budget. Past either end of the ladder, what it does at that end."""
         if budget is None:
             return self._default
-        return self._point(self._position(budget))
+        return operating_point(self._plans, self._at(budget))
 
     def require_runnable(self) -> None:
         """Load the user's own checks and any embedding model, so that a fault shows before any request."""
@@ -172,7 +219,7 @@ class Policy:
     @cached_property
     def ladder(self) -> tuple[OperatingPoint, ...]:
         """From the cheapest to the most accurate. A budget between two mixes them."""
-        return tuple(map(self._point, range(len(self._manifest.ladder))))
+        return tuple(operating_point(self._plans, point) for point in self._manifest.ladder)
 
     @property
     def plans(self) -> tuple[Plan, ...]:
@@ -228,7 +275,33 @@ class Policy:
 
     @property
     def forecast(self) -> Forecast | None:
-        return self._manifest.forecast
+        return self._point.forecast
+
+    @property
+    def baseline(self) -> Arm | None:
+        """What its saving and its drop count from."""
+        named = self._manifest.baseline
+        return Arm.parse(named, self.fitted_models) if named else None
+
+    @property
+    def max_drop_points(self) -> float | None:
+        """The limit that its operating point keeps. None under a budget."""
+        return self._objective.max_drop_points if self._objective else None
+
+    @property
+    def confidence(self) -> float | None:
+        """That the limit holds."""
+        return self._objective.confidence if self._objective and self.max_drop_points is not None else None
+
+    @property
+    def decides_each(self) -> str:
+        """What gets one plan: a conversation or a turn, or in a policy of an earlier format each call."""
+        return self._parts.scope.unit
+
+    @property
+    def unit(self) -> str:
+        """What its forecast counts: a request, or a task if it was fitted on agents' runs."""
+        return self._manifest.unit
 
     @property
     def score_name(self) -> str:
@@ -237,42 +310,25 @@ class Policy:
 
     @cached_property
     def _default(self) -> OperatingPoint:
-        return replace(self._point(self._manifest.position), forecast=self.forecast)
+        return operating_point(self._plans, self._point)
 
-    def _position(self, budget: float | None) -> float:
+    def _at(self, budget: float | None) -> StoredPoint:
         if budget is None:
-            return self._manifest.position
+            return self._point
         if not 0 <= budget <= math.inf:
             raise CapwiseError(f"--budget takes dollars per 1,000 requests, from 0 up, not {budget:g}.")
-        return position_of(budget, self._manifest.ladder)
-
-    def _point(self, position: float) -> OperatingPoint:
-        parts = mixture(position)
-        points = [self._manifest.ladder[at] for at in parts]
-        rules, forecasts = [one.rule for one in points], [one.forecast for one in points if one.forecast]
-        shares: dict[int, float] = dict.fromkeys((plan for rule in rules for plan in rule.listed), 0.0)
-        for point, weight in zip(points, parts.values(), strict=True):
-            for plan, share in point.shares.items():
-                shares[plan] = shares.get(plan, 0.0) + weight * share
-        return OperatingPoint(
-            family_of(self._plans, rules),
-            describe(self._plans, rules, shares),
-            tuple(self._plans[plan] for plan in sorted(shares)),
-            tuple(shares[plan] for plan in sorted(shares)),
-            mixed(forecasts, list(parts.values())) if len(forecasts) > 1 else points[0].forecast,
-        )
+        return at_budget(self._manifest.ladder, budget)
 
     def _rule(self, request: Request, budget: float | None) -> DecisionRule:
-        position = self._position(budget)
-        dearer = position % 1 > 0 and request.draw < position % 1
-        return self._manifest.ladder[int(position) + dearer].rule
+        point = self._at(budget)
+        return point.rule(self._parts.scope.draw(request) if len(point.rules) > 1 else 0.0)
 
     def _decisions(
         self, request: Request, budget: float | None, models: Collection[str] | None
     ) -> Iterator[Decision]:
         """Best first, and at least one."""
         rule, asked = self._rule(request, budget), self._parts.read(request)
-        prediction, arms = self._predict(asked), self._allowed(request, asked)
+        prediction, arms = self._predict(asked), self._allowed(request)
         familiar, allowed = bool(prediction.familiar[0]), np.asarray(arms[self._stage_arm].all(axis=0))
         if not allowed[[*rule.listed, *self._alone]].any():
             raise self._limits.refusal(request)
@@ -285,16 +341,17 @@ class Policy:
             if plan not in (rule.plans if familiar else (rule.safe,)):
                 note = "The usual plan calls a model that cannot take this request."
             elif not familiar and rule.plans != (rule.safe,):
-                note = "The question is unlike the training data, so it gets the safe fixed plan."
+                note = "The request is unlike the training data, so it gets a fixed plan and no routing."
             figures = float(prediction.success[0, plan]), float(prediction.cost_usd[0, plan])
-            yield Decision(
-                self._plans[plan].stages, *figures, familiar, self._parts.input_tokens(request), note
-            )
+            yield Decision(self._plans[plan].stages, *figures, familiar, self._parts.size(request), note)
 
-    def _allowed(self, request: Request, asked: Questions) -> Bools:
-        """[arms]."""
-        allowed: Bools = self._limits.allowed([request], asked.tokens)[0]
+    def _allowed(self, request: Request) -> Bools:
+        """[arms]. Hard limits go by the whole request, whatever prefix the decision reads."""
+        allowed: Bools = self._limits.allowed([request], self._tokens(request))[0]
         return allowed
+
+    def _tokens(self, request: Request) -> Floats:
+        return np.array([self._parts.tokens(request)], float)
 
     def _predict(self, asked: Questions) -> Prediction:
         if self._parts.predictor is None:
@@ -305,9 +362,8 @@ class Policy:
     def _at_cap(self, request: Request, cap: int, models: Collection[str] | None) -> Decision:
         if self._parts.predictor is None:
             raise CapwiseError("This policy has one fixed plan and no predictions, so --cap cannot choose.")
-        asked = self._parts.read(request)
-        prediction = self._predict(asked)
-        tokens = np.maximum(self._parts.billing.input_tokens(asked.tokens)[0], asked.tokens)
+        prediction, estimate = self._predict(self._parts.read(request)), self._tokens(request)
+        tokens = np.maximum(self._parts.billing.input_tokens(estimate)[0], estimate)
         usable = {*(self.fitted_models if models is None else models)} - {*self._limits.barred(request)}
         if not (best := best_at_cap(cap, self._manifest, prediction, tokens, usable)):
             raise self._limits.refusal(request)
@@ -315,9 +371,23 @@ class Policy:
         note = (
             "" if familiar else "The question is unlike the training data, so the predictions are less sure."
         )
-        return Decision(
-            Plan.single(arm).stages, chance, cost, familiar, self._parts.input_tokens(request), note
+        return Decision(Plan.single(arm).stages, chance, cost, familiar, self._parts.size(request), note)
+
+
+def at_limit(
+    policy: Policy,
+    max_drop: float | None,
+    confidence: float | None,
+    *,
+    budget: float | None,
+    cap: int | None = None,
+) -> Policy:
+    """For a command's flags, of which only one kind may pick the point."""
+    if (max_drop, confidence) != (None, None) and (budget, cap) != (None, None):
+        raise CapwiseError(
+            f"--max-drop and --confidence do not go with {'--budget' if cap is None else '--cap'}."
         )
+    return policy.within(max_drop, confidence)
 
 
 def fixed_policy(
@@ -328,11 +398,18 @@ def fixed_policy(
         raise CapwiseError(f"There is no price for {unpriced[0]}.")
     order = list(models).index
     arms = tuple(sorted({*plan.arms, *other_arms}, key=lambda arm: (order(arm.model), arm.cap or math.inf)))
-    plans = tuple(dict.fromkeys([*map(Plan.single, arms), Plan(plan.stages)]))
+    # A request that one model cannot take goes to another alone, and is still checked as its stage says.
+    checked = [
+        Plan((stage,))
+        for stage in plan.stages
+        if not any(isinstance(one, Agrees) for one in leaves(stage.check))
+    ]
+    plans = tuple(dict.fromkeys([*map(Plan.single, arms), Plan(plan.stages), *checked]))
     own = plans.index(Plan(plan.stages))
-    point = StoredPoint(DecisionRule((own,), own, 0.0, {}), {own: 1.0})
-    manifest = Manifest("fixed", arms, plans, (point,), {model: prices[model] for model in models})
-    return manifest, store.Parts(Billing.of(arms, prices), None, None)
+    rule = DecisionRule((own,), own, 0.0, nearest=tuple(map(plans.index, checked)))
+    point = StoredPoint(((1.0, rule),), {own: 1.0})
+    manifest = Manifest("fixed", arms, plans, point, (point,), {model: prices[model] for model in models})
+    return manifest, store.Parts(Billing.of(arms, prices))
 
 
 def _bound(check: Check, assessor: Assesses | None, allow_python: bool) -> Check:

@@ -1,4 +1,4 @@
-"""Policy format 2: the names under which fitted parts are stored.
+"""The names under which fitted parts are stored.
 
 A part is written to policy.json as its kind and its fields, with each array replaced by its name in
 arrays.npz. Only the names in `KINDS` reach a file, so classes and fields can be renamed freely. A field that
@@ -23,6 +23,7 @@ from capwise.predict.paper import Paper
 from capwise.predict.peers import Nearest, Peer, Ridge
 from capwise.predict.predictor import Predictor
 from capwise.predict.rows import Rows
+from capwise.predict.scope import Scope
 from capwise.predict.trees import Trees
 from capwise.predict.vocabulary import Familiarity, Vocabulary
 
@@ -33,8 +34,9 @@ KINDS: dict[str, tuple[type, str]] = {
     "sparse": (Rows, "data indices indptr width"),
     "trees": (Trees, "roots children feature value cover"),
     "vocabulary": (Vocabulary, "column idf"),
-    "familiarity": (Familiarity, "least_known importance"),
+    "familiarity": (Familiarity, "least_known importance centroid"),
     "arms": (Layout, "model cap"),
+    "scope": (Scope, "unit shared_starts later_tokens"),
     "billing": (
         Billing,
         "input_base input_slope usd_per_call usd_per_input usd_per_output room "
@@ -43,7 +45,8 @@ KINDS: dict[str, tuple[type, str]] = {
     #
     "predictor": (
         Predictor,
-        "arms=layout method=arms embedder centre spread weights served stage_arm stage_scale",
+        "arms=layout method=arms embedder centre spread weights served stage_arm stage_scale "
+        "vocabulary familiarity",
     ),
     "embedder": (Embedder, "source digest"),
     "encoder": (
@@ -72,6 +75,7 @@ def fields(kind: str) -> dict[str, str]:
 def encode(value: Any, name: str, arrays: Arrays, saving: bool = True) -> Any:
     """The JSON for a part. Its arrays are added to `arrays`, under names that begin with `name`."""
     if isinstance(value, np.ndarray | np.generic):
+        name = next((known for known, held in arrays.items() if held is value), name)  # parts share some
         arrays[name] = np.asarray(value)
         return {"array": name}
     if isinstance(value, str | int | float | None):

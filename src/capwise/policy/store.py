@@ -3,10 +3,10 @@
 import hashlib
 import io
 import json
-import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,27 @@ import numpy as np
 
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain, read_text, replacing, validate
-from capwise.policy import format1, schema
+from capwise.policy import schema
+from capwise.policy.formats import v1, v2
+from capwise.policy.limits import Pin
 from capwise.policy.manifest import Manifest
 from capwise.policy.parts import Parts as Parts
 from capwise.policy.parts import Source
 
-FORMAT, VERSION = "capwise-policy", 2
+FORMAT, VERSION = "capwise-policy", 3
+
+NO_PINS = "none"  # as a value of --pin: the user's word that earlier pins are dropped
 
 _MANIFEST, _ARRAYS = "policy.json", "arrays.npz"
 _TREES = ".ubj"  # format 1 only
 # From each stored name to its field in `Parts`.
-_PARTS = {"billing": "billing", "predictor": "predictor", "learned_check": "accept", "route_on": "route_on"}
+_PARTS = {
+    "billing": "billing",
+    "predictor": "predictor",
+    "learned_check": "accept",
+    "route_on": "route_on",
+    "scope": "scope",
+}
 _DAMAGE = (
     ValueError,
     LookupError,
@@ -49,12 +59,23 @@ def require_replaceable(folder: Path) -> None:
         )
 
 
-def save(folder: Path, manifest: Manifest, parts: Parts) -> None:
+def stored_pins(folder: Path) -> tuple[Pin, ...]:
+    """Those of the policy that saving there would replace, even if the rest of it is damaged."""
+    try:
+        return validate(
+            tuple[Pin, ...], json.loads(read_text(folder / _MANIFEST))["pins"], folder / _MANIFEST
+        )
+    except (CapwiseError, *_DAMAGE):
+        return ()
+
+
+def save(folder: Path, manifest: Manifest, parts: Parts, inputs: Iterable[Path] = ()) -> None:
+    """It is no more open than its `inputs`."""
     require_replaceable(folder)
     files = (
         parts.source.files if parts.source and parts.source.manifest is manifest else _files(manifest, parts)
     )
-    with replacing(folder) as scratch:
+    with replacing(folder, inputs=inputs) as scratch:
         scratch.mkdir()
         for name, content in files.items():
             (scratch / name).write_bytes(content)
@@ -95,19 +116,38 @@ def _load(folder: Path) -> tuple[Manifest, Parts]:
         pieces = dict(arrays) | {file.stem: files[file.name] for file in trees}
     if (stated := content.pop("digest")) != _digest(content, pieces):
         raise ValueError("its files do not match their digest")
-    holders = [(content, "held_out"), *((one, "forecast") for one in (content, *content.get("ladder", ())))]
-    for holder, name in holders:  # JSON has no NaN
-        holder[name] = holder[name] and {k: math.nan if v is None else v for k, v in holder[name].items()}
+    manifest, parts = _read(version, content, pieces, folder / _MANIFEST)
+    return manifest, replace(parts, source=Source(manifest, stated, files))
+
+
+def _read(
+    version: int, content: dict[str, Any], pieces: Mapping[str, Any], path: Path
+) -> tuple[Manifest, Parts]:
+    """A policy of any format, as today's objects."""
     if version == 1:
-        manifest = validate(Manifest, format1.manifest(content), folder / _MANIFEST)
-        fitted = format1.parts(manifest, pieces)
-    else:
-        stored = content.pop("parts")
-        fitted = {
-            field: schema.decode(stored[name], pieces) for name, field in _PARTS.items() if name in stored
-        }
-        manifest = validate(Manifest, content, folder / _MANIFEST)
-    return manifest, Parts(**fitted, source=Source(manifest, version, stated, files))
+        content = v1.manifest(content)
+    if version <= 2:
+        content = v2.manifest(content)
+    manifest = validate(Manifest, _without_nulls(content), path)
+    if version == 1:
+        return manifest, v1.parts(manifest, pieces)
+    stored = content["parts"]
+    parts = Parts(
+        **{field: schema.decode(stored[name], pieces) for name, field in _PARTS.items() if name in stored}
+    )
+    if version == 2:
+        return v2.at_its_position(manifest, content["position"]), v2.parts(parts)
+    return manifest, parts
+
+
+def _without_nulls(content: Any, key: str = "") -> Any:
+    """JSON has no NaN, so a forecast holds a null for a figure that the log could not give."""
+    if isinstance(content, list):
+        return [_without_nulls(item) for item in content]
+    if not isinstance(content, dict):
+        return content
+    kept = (name for name, value in content.items() if value is not None or key != "forecast")
+    return {name: _without_nulls(content[name], name) for name in kept}
 
 
 def _encode(manifest: Manifest, parts: Parts, saving: bool = True) -> tuple[dict[str, Any], schema.Arrays]:
@@ -121,11 +161,7 @@ def _encode(manifest: Manifest, parts: Parts, saving: bool = True) -> tuple[dict
 def _files(manifest: Manifest, parts: Parts) -> dict[str, bytes]:
     content, arrays = _encode(manifest, parts)
     document = {"format": FORMAT, "version": VERSION, "digest": _digest(content, arrays), **content}
-    # As np.savez_compressed, but at the lowest level: a higher one takes twice as long to save 6%.
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, values in arrays.items():
-            with archive.open(f"{name}.npy", "w") as file:
-                np.save(file, values, allow_pickle=False)
+    np.savez_compressed(packed := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return {_MANIFEST: (json.dumps(document, indent=1) + "\n").encode(), _ARRAYS: packed.getvalue()}
 
 

@@ -52,9 +52,14 @@ class Evidence:
             np.column_stack([[answer is None for _, answer in said], disobeys]),
         )
 
+    def __getitem__(self, rows: Ints) -> "Evidence":
+        return Evidence(
+            self.terms[rows], self.gist[rows], self.key[rows], self.amounts[rows], self.flaws[rows]
+        )
+
     def likeness(self, other: "Evidence") -> tuple[Bools, Floats]:
         """Whether replies agree, and the share of the shorter one's gist that the other has too."""
-        if other not in self._alike:  # every fold asks, for every pair of models
+        if other not in self._alike:  # the search asks many times, for every pair of models
             fewest = np.maximum(np.minimum(self.gist.sizes, other.gist.sizes), 1)
             overlap = self.gist.sum(self.gist.within(other.gist)) / fewest
             self._alike[other] = (self.key == other.key) & (self.key != ""), overlap
@@ -87,7 +92,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class AcceptRule:
-    """Linear models on the features below. The versions axis is a `Split`'s; a saved rule keeps the last.
+    """Linear models on the features below.
 
     An earlier reply is indexed by its model, or by -1 for none. The rival is the most accurate model not
     yet heard, and stands for whatever the plan would ask next.
@@ -97,24 +102,23 @@ class AcceptRule:
     reads_logprob: Bools  # [models]
     vocabulary: Vocabulary
     scales: Floats  # [models, (mean, spread), amounts]
-    text: Floats  # [versions, models, columns + `known`]
-    alone: Floats  # [versions, models, `alone_features`]
-    after: Floats  # [versions, earlier, models, (right, rival right, rival's log cost), `after_features`]
+    text: Floats  # [models, columns + `known`]
+    alone: Floats  # [models, `alone_features`]
+    after: Floats  # [earlier, models, (right, rival right, rival's log cost), `after_features`]
     rival: Ints  # [earlier, models]
-    merit: Floats  # [versions, `merit_features`]
-    support: Floats  # [versions, `support_features`]
+    # Weights for a plan that ends by serving the likeliest of its replies.
+    merit: Floats | None = None
+    support: Floats | None = None
 
-    def final(self) -> "AcceptRule":
-        names = "text", "alone", "after", "merit", "support"
-        return replace(self, **{name: getattr(self, name)[-1:] for name in names})
-
-    def read(self, model: int, evidence: Evidence, difficulty: Difficulty, version: Ints) -> Reading:
+    def read(self, model: int, evidence: Evidence, difficulty: Difficulty) -> Reading:
         own = unjudged(model, evidence, self.scales[model], reads_logprob=self.reads_logprob[model])
-        words = self.vocabulary.weigh(evidence.terms)
-        features = alone_features(own, difficulty, words, self.text[:, model], version)
-        return replace(own, log_odds=by_version(features, self.alone[:, model], version))
+        words, text = self.vocabulary.weigh(evidence.terms), self.text[model]
+        wording = (
+            words.sum(words.data * text.take(words.indices)) + known(own, difficulty) @ text[words.width :]
+        )
+        return replace(own, log_odds=alone_features(own, difficulty, wording) @ self.alone[model])
 
-    def assess(self, own: Reading, earlier: Reading | None, difficulty: Difficulty, version: Ints) -> Floats:
+    def assess(self, own: Reading, earlier: Reading | None, difficulty: Difficulty) -> Floats:
         """[(confidence, advantage), replies].
 
         Confidence is the chance that the reply is right. Advantage is that less the rival's chance, over
@@ -122,15 +126,21 @@ class AcceptRule:
         """
         pair = -1 if earlier is None else earlier.model, own.model
         features = after_features(own, earlier, difficulty, self.rival[pair])
-        heads = by_version(features, self.after[:, *pair], version).T
+        heads = self.after[pair] @ features.T
         confidence = expit(heads[0])
         return np.array([confidence, (confidence - expit(heads[1])) / np.exp(heads[2].clip(-3, 3))])
 
-    def worth(self, own: Reading, other: Reading | None, version: Ints) -> Floats:
+    def worth(self, own: Reading, other: Reading | None) -> Floats:
         """A reply's own merit, or the support that another gives it. See `likeliest`."""
+        assert self.merit is not None
+        assert self.support is not None
         if other is None:
-            return by_version(merit_features(own, len(self.scales)), self.merit, version)
-        return by_version(support_features(own, other), self.support, version)
+            which = np.broadcast_to(
+                np.arange(len(self.scales)) == own.model, (len(own.log_odds), len(self.scales))
+            )
+            return np.asarray(np.column_stack([which, own.log_odds, own.amounts]) @ self.merit)
+        agree, overlap = own.evidence.likeness(other.evidence)
+        return np.asarray(np.column_stack([agree, agree * expit(other.log_odds), overlap]) @ self.support)
 
 
 def likeliest(worth: Floats, usable: Bools) -> Ints:
@@ -145,12 +155,6 @@ def likeliest(worth: Floats, usable: Bools) -> Ints:
     return picked
 
 
-def by_version(features: Floats, weights: Floats, version: Ints) -> Floats:
-    """[rows, ...]: each row under its own version of the [versions, ..., features] weights."""
-    every = features @ weights.reshape(-1, features.shape[1]).T
-    return every.reshape(len(version), *weights.shape[:-1])[np.arange(len(version)), version]
-
-
 def unjudged(model: int, evidence: Evidence, scale: Floats, *, reads_logprob: bool) -> Reading:
     amounts = np.nan_to_num((evidence.amounts - scale[0]) / scale[1]).clip(-4, 4) * [1, reads_logprob]
     return Reading(model, evidence, amounts, np.zeros(len(amounts)))
@@ -161,13 +165,15 @@ def known(own: Reading, difficulty: Difficulty) -> Floats:
     return 0.3 * np.column_stack([difficulty.scores[:, RIGHT, own.model] / 3, own.amounts])
 
 
-def alone_features(own: Reading, difficulty: Difficulty, words: Rows, text: Floats, version: Ints) -> Floats:
-    wording = words.sum(words.data * text.take((version * text.shape[1]).repeat(words.sizes) + words.indices))
-    wording += by_version(known(own, difficulty), text[:, words.width :], version)
+def alone_features(own: Reading, difficulty: Difficulty, wording: Floats) -> Floats:
+    """`wording` is what the ridge on the reply's last words says."""
     question = difficulty.scores[:, :, own.model], difficulty.overall
     # A ridge's scores are shrunk to about a third of the other features' spread.
     reply = own.amounts, own.amounts**2 / 2, own.evidence.flaws, 3 * wording
     return np.column_stack([np.ones(len(wording)), *question, *reply])
+
+
+AGREES = 8  # the column of `after_features` that says whether the two replies agree
 
 
 def after_features(own: Reading, earlier: Reading | None, difficulty: Difficulty, rival: int) -> Floats:
@@ -179,13 +185,3 @@ def after_features(own: Reading, earlier: Reading | None, difficulty: Difficulty
     return np.column_stack(
         [np.ones(len(pair)), *reply, pair, difficulty.overall, difficulty.scores[..., rival]]
     )
-
-
-def merit_features(own: Reading, models: int) -> Floats:
-    which = np.broadcast_to(np.arange(models) == own.model, (len(own.log_odds), models))
-    return np.column_stack([which, own.log_odds, own.amounts])
-
-
-def support_features(own: Reading, other: Reading) -> Floats:
-    agree, overlap = own.evidence.likeness(other.evidence)
-    return np.column_stack([agree, agree * expit(other.log_odds), overlap])

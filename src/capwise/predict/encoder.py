@@ -38,8 +38,8 @@ class Encoder:
     postings: Rows  # [columns, training trials]
     outcomes: Floats  # [training trials, 2 * models + 1]: the targets and 1, times the trial's weight
     overall_spread: Floats  # [2]
-    familiarity: Familiarity
     on_embeddings: tuple[Regression, ...]
+    familiarity: Familiarity | None = None  # where the predictor has none of its own
 
     @property
     def learners(self) -> tuple[str, ...]:
@@ -55,7 +55,9 @@ class Encoder:
         parts = [ridges, _neighbours(words, self.postings, self.outcomes)]
         parts += [regression.regress(questions) for regression in self.on_embeddings]
         scores = scores_of(parts)
-        familiar = self.familiarity.of(self.vocabulary.known(questions.terms))
+        familiar = np.ones(len(scores), bool)
+        if self.familiarity:
+            familiar = self.familiarity.of(self.vocabulary, questions.terms)
         return Encoding(scores, statistics, overall_of(scores) / self.overall_spread, familiar)
 
     def term_effects(self, terms: Rows, model: int) -> Floats:

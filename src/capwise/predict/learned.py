@@ -16,13 +16,16 @@ from capwise.predict.predictor import Difficulty
 Measure = Literal["confidence", "advantage"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
 
-_SAVED = np.zeros(1, int)  # the one version that a saved rule has, for one reply
-
 
 class Assesses(Protocol):
-    """An `Assessor`, or that of a format 1 policy."""
+    @property
+    def reads_tool_calls(self) -> bool: ...
 
     def assess(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> Floats: ...
+
+    def likeliest(self, question: str, replies: Sequence[Reply]) -> int: ...
+
+    def reads_logprob(self, model: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Assessor:
     read_difficulty: Callable[[Questions], Difficulty]
     rule: AcceptRule
     read_request: Callable[[Request], Questions]
+    reads_tool_calls = True
 
     def assess(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> Floats:
         """The `MEASURES` of a reply, given the one just before it if another model finished that."""
@@ -38,11 +42,11 @@ class Assessor:
             raise Missing("the logprob", reply.model)
         before = [one for one in earlier[-1:] if one.finished and one.model != reply.model]
         difficulty, (own, *heard) = self._read(question, [reply, *before])
-        return self.rule.assess(own, heard[0] if heard else None, difficulty, _SAVED)[:, 0]
+        return self.rule.assess(own, heard[0] if heard else None, difficulty)[:, 0]
 
     def likeliest(self, question: str, replies: Sequence[Reply]) -> int:
         readings = self._read(question, replies)[1]
-        worth = [[self.rule.worth(a, None if a is b else b, _SAVED) for b in readings] for a in readings]
+        worth = [[self.rule.worth(a, None if a is b else b) for b in readings] for a in readings]
         return int(likeliest(np.array(worth), np.array([[reply.usable] for reply in replies]))[0])
 
     def reads_logprob(self, model: str) -> bool:
@@ -54,7 +58,7 @@ class Assessor:
         for reply in replies:
             model = self.models.index(reply.model)
             evidence = Evidence.of([reply], asked.terms, reads_text=self.rule.reads_text[model])
-            readings.append(self.rule.read(model, evidence, difficulty, _SAVED))
+            readings.append(self.rule.read(model, evidence, difficulty))
         return difficulty, readings
 
 
@@ -78,18 +82,18 @@ class Learned(Check):
         return self.likeliest
 
     def pick(self, question: str, replies: Sequence[Reply]) -> int:
-        if self.likeliest and isinstance(self.assessor, Assessor):
+        if self.likeliest and self.assessor is not None:
             return self.assessor.likeliest(question, replies)
         return len(replies) - 1
 
     def reads_tool_calls(self) -> bool:
-        return isinstance(self.assessor, Assessor)  # a format 1 policy was fitted letting each through
+        return self.assessor is not None and self.assessor.reads_tool_calls
 
     def reads_earlier(self) -> bool:
         return True
 
     def reads_logprob(self, model: str, *, earlier: bool) -> bool:
-        return isinstance(self.assessor, Assessor) and self.assessor.reads_logprob(model)
+        return self.assessor is not None and self.assessor.reads_logprob(model)
 
     def describe(self) -> str:
         if self.likeliest:

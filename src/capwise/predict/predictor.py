@@ -10,6 +10,7 @@ from capwise.predict.billing import Billing
 from capwise.predict.embeddings import Embedder
 from capwise.predict.features import Questions
 from capwise.predict.layout import Layout, Prediction
+from capwise.predict.vocabulary import Familiarity, Vocabulary
 
 RIGHT, LENGTH = range(2)
 
@@ -28,6 +29,9 @@ class Estimates:
         """For a method that cannot tell what is unfamiliar. `output_tokens` may be [arms]."""
         tokens = np.broadcast_to(output_tokens.clip(0), success.shape)
         return cls(success.clip(0, 1), tokens, np.ones(len(success), bool))
+
+    def __getitem__(self, rows: Ints) -> "Estimates":
+        return Estimates(self.success[rows], self.output_tokens[rows], self.familiar[rows])
 
     def of_models(self, layout: Layout) -> Floats:
         """[questions, (RIGHT, LENGTH), models], at each model's largest cap."""
@@ -74,16 +78,23 @@ class Predictor:
     served: Floats  # [arms, plans]: the share of a plan's replies that each arm gives
     stage_arm: Ints  # [stages, plans]
     stage_scale: Floats  # [later stages, plans]: questions that get this far cost more than most
+    vocabulary: Vocabulary | None = None
+    familiarity: Familiarity | None = None
 
     def predict(self, questions: Questions, billing: Billing) -> Prediction:
-        estimates = self.arms.predict(self.embedded(questions))
-        linear = smooth_basis(self._difficulty(estimates).overall) @ self.weights.reshape(
-            len(self.weights), -1
-        )
-        return self.extend(estimates, billing.cost_usd(questions.tokens, estimates.output_tokens), linear)
+        estimates = self.estimate(questions)
+        return self.extend(estimates, billing.cost_usd(questions.tokens, estimates.output_tokens))
 
-    def extend(self, estimates: Estimates, arm_cost_usd: Floats, linear: Floats) -> Prediction:
-        """From arms to plans. `linear` is the ridge's output."""
+    def estimate(self, questions: Questions) -> Estimates:
+        estimates = self.arms.predict(self.embedded(questions))
+        if self.vocabulary and self.familiarity:
+            return replace(estimates, familiar=self.familiarity.of(self.vocabulary, questions.terms))
+        return estimates
+
+    def extend(self, estimates: Estimates, arm_cost_usd: Floats) -> Prediction:
+        """From arms to plans."""
+        basis = smooth_basis(self.difficulty_of(estimates).overall)
+        linear = basis @ self.weights.reshape(len(self.weights), -1)
         linear = linear.reshape(len(linear), 3, -1)
         success = estimates.success.astype(np.float32) @ self.served + linear[:, 0]
         stages = arm_cost_usd.astype(np.float32)[:, self.stage_arm]
@@ -92,10 +103,10 @@ class Predictor:
         return Prediction(np.minimum(np.maximum(success, 0), 1), cost, estimates.familiar)
 
     def difficulty(self, questions: Questions) -> Difficulty:
-        return self._difficulty(self.arms.predict(self.embedded(questions)))
+        return self.difficulty_of(self.arms.predict(self.embedded(questions)))
 
     def embedded(self, questions: Questions) -> Questions:
-        if self.embedder is None:
+        if self.embedder is None or questions.embeddings.size:
             return questions
         return replace(questions, embeddings=self.embedder.embed(questions.texts))
 
@@ -105,5 +116,5 @@ class Predictor:
         kept: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[..., plans]) for name in names}
         return replace(self, **kept)
 
-    def _difficulty(self, estimates: Estimates) -> Difficulty:
+    def difficulty_of(self, estimates: Estimates) -> Difficulty:
         return Difficulty.of(estimates.of_models(self.layout), self.centre, self.spread)

@@ -8,7 +8,7 @@ from capwise.core.arrays import Bools, Floats, Ints
 from capwise.predict.features import PARTS, QUESTION, part_of
 from capwise.predict.rows import Rows, run_totals
 
-_MOSTLY = 2 / 3  # over a half, since two parts that say the same share the credit, and either will do
+_MOSTLY = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,20 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Familiarity:
-    """A request is unfamiliar when the parts that predictions mostly rest on are."""
+    """Whether a request is like those that a policy was fitted on."""
 
-    least_known: Floats  # [PARTS]: under this share of known terms, a part is unfamiliar
-    importance: Floats  # [PARTS]: each one's share of what could be predicted
+    least_known: Floats  # [PARTS]: a part that scores under this is unfamiliar
+    importance: Floats  # [PARTS]: a request is unfamiliar when that of its unfamiliar parts is most of 1
+    # [columns]: the mean training question. With it, a question scores its similarity to that, since a
+    # short question of common words is mostly known terms in any field.
+    centroid: Floats | None = None
 
-    def of(self, known: Floats) -> Bools:
-        """From `Vocabulary.known`."""
-        return (known < self.least_known) @ self.importance <= _MOSTLY
+    def of(self, vocabulary: Vocabulary, terms: Rows) -> Bools:
+        scores = vocabulary.known(terms)
+        if self.centroid is not None:
+            words = vocabulary.weigh(terms)
+            scores[:, QUESTION] = words.sum(words.data * self.centroid.take(words.indices))
+        return self.judge(scores)
+
+    def judge(self, scores: Floats) -> Bools:
+        return (scores < self.least_known) @ self.importance <= _MOSTLY

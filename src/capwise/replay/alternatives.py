@@ -11,7 +11,8 @@ import pandas as pd
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Floats
 from capwise.outcomes.grid import Grid
-from capwise.replay.engine import Replay
+from capwise.replay.cache import cold_cost_usd
+from capwise.replay.engine import Replay, with_cache
 from capwise.replay.intervals import interval, ratio, weighted_quantile
 from capwise.replay.recorded import Recorded
 from capwise.replay.standing import paired
@@ -23,6 +24,7 @@ class Potential:
 
     exists: Bools
     finished: Bools
+    text: Bools  # finished, and no tool call: it may be served though it was rejected
     usable: Bools  # finished, and neither a refusal nor a tool call that cannot be run
     score: Floats
     cost_usd: Floats
@@ -34,16 +36,22 @@ class Potential:
         return cls(
             exists=replay.gather(lambda stage: True, False),
             finished=finished,
+            text=finished & ~replay.gather(lambda stage: recorded.tool_call(stage.arm), False),
             usable=replay.gather(lambda stage: recorded.usable(stage.arm), False),
-            score=replay.gather(lambda stage: grid.cells(stage.arm).score) * finished,
-            cost_usd=replay.gather(lambda stage: grid.cells(stage.arm).cost_usd),
+            score=replay.gather(lambda stage: grid.score(stage.arm)),
+            # A call that was not made would have found its model's cache cold.
+            cost_usd=np.where(
+                replay.called,
+                replay.stage_cost_usd,
+                replay.gather(lambda stage: cold_cost_usd(grid, stage.arm)),
+            ),
         )
 
     @property
     def good(self) -> Bools:
         """Correct replies. With fractional scores, those above 0 that no later stage would beat."""
-        last_finished = self.finished & (self.finished[::-1].cumsum(axis=0)[::-1] == 1)
-        best_from_here = np.maximum.accumulate((self.score * (self.usable | last_finished))[::-1])[::-1]
+        last_text = self.text & (self.text[::-1].cumsum(axis=0)[::-1] == 1)
+        best_from_here = np.maximum.accumulate((self.score * (self.usable | last_text))[::-1])[::-1]
         good: Bools = self.usable & (self.score > 0) & (self.score >= best_from_here)
         return good
 
@@ -59,7 +67,8 @@ def perfect_checker(grid: Grid, replay: Replay) -> Replay:
             called, replay.gather(lambda stage: getattr(grid.cells(stage.arm), field), fill), fill
         )
 
-    return Replay(
+    amounts = "score", "cost_usd", "latency_s", "input_tokens", "cached_tokens"
+    run = Replay(
         replay.plans,
         replay.choice,
         replay.known,
@@ -67,9 +76,11 @@ def perfect_checker(grid: Grid, replay: Replay) -> Replay:
         finished=called & potential.finished,
         accepted=called & good,
         **{name: of_calls(name, False) for name in ("truncated", "derived", "unknown")},
-        **{f"stage_{name}": of_calls(name, 0.0) for name in ("score", "cost_usd", "latency_s")},
+        **{f"stage_{name}": of_calls(name, 0.0) for name in amounts},
+        tool_call=called & potential.finished & ~potential.text,
         check_errors=Counter(),
     )
+    return with_cache(grid, run)
 
 
 def compare(grid: Grid, replay: Replay, arms: Sequence[Arm], *, seed: int = 0) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -21,6 +21,7 @@ from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.rules import AnyOf, Combined, Matches, PatternTimeout, TextRule
 from capwise.plans.schema import Schema
+from capwise.replay import cache
 from capwise.replay.inputs import lacks
 from capwise.replay.recorded import Recorded
 
@@ -29,7 +30,9 @@ _MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang t
 _GRACE_S, _EACH_REPLY_S = 10.0, 0.02
 _RAISED_OR_UNASKED, _REJECTED, _ACCEPTED = range(3)
 _FLAGS = ("called", "finished", "accepted", "truncated", "derived", "unknown", "tool_call")
-_AMOUNTS = ("stage_score", "stage_cost_usd", "stage_latency_s")
+_AMOUNTS = ("score", "cost_usd", "latency_s", "input_tokens", "cached_tokens")  # of `Cells`, and of a stage
+
+SCORE, SILENT_FAILURE, FALSE_REJECTION, CORRECT_REPLIES = range(4)  # the rows of `Replay.grades`
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,31 @@ class Replay:
     truncated: Bools
     derived: Bools
     unknown: Bools
+    tool_call: Bools
     stage_score: Floats
     stage_cost_usd: Floats
     stage_latency_s: Floats
+    stage_input_tokens: Floats
+    stage_cached_tokens: Floats
     check_errors: Counter[str]
     check_time_s: float = 0.0  # measured, in all checks but `finished`
-    tool_call: Bools | np.bool_ = np.False_
+    # In place of the `grades` of these calls: estimates where outcomes are missing, or out-of-fold ones.
+    stated_grades: Floats | None = None
+    refitted: bool = False  # its plans were chosen on this log, so the labels of its calls flatter them
+
+    @cached_property
+    def grades(self) -> Floats:
+        """[(SCORE, SILENT_FAILURE, FALSE_REJECTION, CORRECT_REPLIES), trials]: all that rests on labels."""
+        if self.stated_grades is not None:
+            return self.stated_grades
+        score = self.stage_score
+        by_stage = (
+            score * self.served,
+            self.stage_silent_failure,
+            self.stage_false_rejection,
+            score * self.finished,
+        )
+        return np.array([_total(values) for values in by_stage])
 
     @cached_property
     def served(self) -> Bools:
@@ -71,7 +93,8 @@ class Replay:
 
     @property
     def score(self) -> Floats:
-        return _total(self.stage_score * self.served)
+        score: Floats = self.grades[SCORE]
+        return score
 
     @property
     def cost_usd(self) -> Floats:
@@ -98,6 +121,11 @@ class Replay:
     def stage_false_rejection(self) -> Floats:
         """Rejected and correct, so never a reply that did not finish."""
         return (self.finished & ~self.accepted) * self.stage_score
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The fields whose last axis is the trials."""
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {name: one for name, one in values.items() if isinstance(one, np.ndarray)}
 
     def stages(self) -> Iterator[tuple[int, Stage, Ints]]:
         """Each stage of each plan in use: its position, and the known trials that got its plan."""
@@ -144,6 +172,29 @@ def _by_plan(choice: Ints) -> list[tuple[int, Ints | slice]]:
 
 def replay(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
     """Run one plan on every trial, or on each trial the plan that `choice` indexes."""
+    return with_cache(recorded.grid, as_logged(recorded, plans, choice))
+
+
+def with_cache(grid: Grid, run: Replay) -> Replay:
+    """A replay `as_logged`, with each call billed by what its model has seen of the conversation."""
+    if not run.stage_cached_tokens.any():
+        return run
+    arms = list(dict.fromkeys(arm for plan in run.plans for arm in plan.arms))
+    stage_arm = np.where(run.called, run.gather(lambda stage: arms.index(stage.arm), -1), -1)
+    cost_usd, cached_tokens = run.stage_cost_usd.copy(), run.stage_cached_tokens.copy()
+    for index, arm in enumerate(arms):
+        of_model = np.isin(stage_arm, [at for at, other in enumerate(arms) if other.model == arm.model])
+        cells = grid.cells(arm)
+        cached = cache.cached_tokens(grid, arm, np.asarray(of_model.any(axis=0)), of_model[0])
+        # Asked again in the same request, the model has just seen it, as the log's had seen most of it.
+        first_asked = (stage_arm == index) & (of_model.cumsum(axis=0) == 1)
+        cost_usd += np.where(first_asked, cache.cost_usd(cells, cached) - cells.cost_usd, 0)
+        cached_tokens = np.where(first_asked, cached, cached_tokens)
+    return replace(run, stage_cost_usd=cost_usd, stage_cached_tokens=cached_tokens)
+
+
+def as_logged(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
+    """`replay`, with the cached tokens that the log has for each call."""
     size, errors = len(recorded.grid), Counter[str]()
     plans = (plans,) if isinstance(plans, Plan) else tuple(plans)
     used = [(0, slice(None))] if choice is None else _by_plan(choice)
@@ -162,7 +213,7 @@ def replay(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None
         check_errors=errors,
         check_time_s=sum(check_time_s for _, _, check_time_s in runs),
         **dict(zip(_FLAGS, flags, strict=True)),
-        **dict(zip(_AMOUNTS, amounts, strict=True)),
+        **{f"stage_{name}": values for name, values in zip(_AMOUNTS, amounts, strict=True)},
     )
 
 
@@ -174,7 +225,7 @@ def _run(
     stage_cells = [recorded.grid.cells(arm) for arm in arms]
     waiting = reduce(operator.and_, (cells.present[trials] for cells in stage_cells))
     flags = np.empty((len(_FLAGS), len(arms), len(waiting)), bool)
-    amounts = np.empty((len(_AMOUNTS), len(arms), len(waiting)), np.int64)
+    amounts = np.empty((len(_AMOUNTS), len(arms), len(waiting)))
     for position, (stage, cells) in enumerate(zip(plan.stages, stage_cells, strict=True)):
         finished = recorded.finished(arms[position])
         facts = (
@@ -188,10 +239,8 @@ def _run(
         )
         for at, values in enumerate(facts):
             np.bitwise_and(values[trials], waiting, out=flags[at, position])
-        # Masking a float's bits gives 0 even for NaN, and is several times quicker than np.where.
-        mask = np.negative(waiting.view(np.int8)).astype(np.int64)
-        for at, amount in enumerate((cells.score, cells.cost_usd, cells.latency_s)):
-            np.bitwise_and(amount[trials].view(np.int64), mask, out=amounts[at, position])
+        for at, name in enumerate(_AMOUNTS):
+            amounts[at, position] = np.where(waiting, getattr(cells, name)[trials], 0.0)
         accepted = flags[_FLAGS.index("accepted"), position]
         if not isinstance(stage.check, Finished):
             started, judged = time.perf_counter(), np.flatnonzero(accepted)
@@ -208,7 +257,7 @@ def _run(
                 stage.check.pick_all(recorded, arms[: position + 1], among_all),
                 ended,
             ] = True
-    return flags, amounts.view(float), check_time_s
+    return flags, amounts, check_time_s
 
 
 def verdicts(

@@ -1,6 +1,5 @@
 """A replay's rates and costs with their intervals, overall or in one domain."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,60 +7,9 @@ import numpy as np
 from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.grid import Grid
-from capwise.replay.calibrated import optimism_of
+from capwise.policy.forecast import Figures
 from capwise.replay.engine import Replay
 from capwise.replay.intervals import Bootstrap, interval, ratio
-
-_NEED_LABELS = ("successes", "silent_failures", "false_rejections", "correct_replies")
-
-
-@dataclass(frozen=True)
-class Figures:
-    """Rates are shares of questions, and `cost_usd` is the mean for one. NaN: the log cannot tell.
-
-    In the counts and `spend_usd`, a question's repeats share one count, scaled to the traffic mix if any.
-    """
-
-    questions: int
-    accuracy: float
-    accuracy_low: float
-    accuracy_high: float
-    escalation_rate: float
-    escalation_rate_low: float
-    escalation_rate_high: float
-    cost_usd: float
-    cost_usd_low: float
-    cost_usd_high: float
-    cost_per_success_usd: float
-    cost_per_success_usd_low: float
-    cost_per_success_usd_high: float
-    silent_failure_rate: float
-    silent_failure_rate_low: float
-    silent_failure_rate_high: float
-    false_rejection_rate: float  # the one exception: a share of the correct replies that checks saw
-    false_rejection_rate_low: float
-    false_rejection_rate_high: float
-    exhausted_rate: float
-    exhausted_rate_low: float
-    exhausted_rate_high: float
-    truncation_rate: float  # any call was cut
-    truncation_rate_low: float
-    truncation_rate_high: float
-    mean_latency_s: float
-    mean_latency_s_low: float
-    mean_latency_s_high: float
-    median_latency_s: float
-    median_latency_s_low: float
-    median_latency_s_high: float
-    p95_latency_s: float
-    p95_latency_s_low: float
-    p95_latency_s_high: float
-    successes: float
-    escalated: float
-    silent_failures: float
-    false_rejections: float
-    exhausted: float
-    spend_usd: float
 
 
 def known_weight(grid: Grid, known: Bools) -> Floats:
@@ -86,10 +34,15 @@ def own_weight(grid: Grid, trials: Ints | Bools) -> Floats:
     return portion / np.bincount(question, portion)[question]
 
 
-def fitting_noise(replay: Replay, bootstrap: Bootstrap) -> Floats:
-    """[(accuracy, cost), 1 + draws], to add to a replay's means. Zero unless it was fitted on this log."""
-    optimism = optimism_of(replay)
-    return bootstrap.noise(optimism.error, optimism.cost_error_usd)
+def calls_per_conversation(grid: Grid, trials: Ints, bootstrap: Bootstrap) -> Floats:
+    """[1 + draws]: how many of these requests a conversation has, on average."""
+    group = np.unique(grid.group[trials], return_inverse=True)[1]
+    own = own_weight(grid, trials)
+    return ratio(1, bootstrap.means(1 / np.bincount(group, own)[group]))
+
+
+def cached_share(cached_tokens: Floats, input_tokens: Floats, weight: Floats) -> float:
+    return float(ratio(weight @ cached_tokens, weight @ input_tokens))
 
 
 def latency_s(grid: Grid, replay: Replay) -> Floats:
@@ -101,35 +54,44 @@ def latency_s(grid: Grid, replay: Replay) -> Floats:
 class Tally:
     """What happened in each trial of a replay, ready to be summed over any of them."""
 
-    def __init__(self, grid: Grid, replay: Replay, seed: int) -> None:
-        self._grid, self._replay, self._seed = grid, replay, seed
+    def __init__(self, grid: Grid, replay: Replay, seed: int, familiar: Bools | None = None) -> None:
+        self._grid, self._seed = grid, seed
         self._latency_s = latency_s(grid, replay)
+        score, silent, false_rejections, correct_replies = replay.grades * (
+            1 if grid.log.labelled else np.nan
+        )
         self._values: dict[str, Any] = {
-            "successes": replay.score,
+            "successes": score,
             "escalated": replay.escalated,
-            "silent_failures": replay.stage_silent_failure.sum(axis=0),
-            "false_rejections": replay.stage_false_rejection.sum(axis=0),
+            "silent_failures": silent,
+            "false_rejections": false_rejections,
             "exhausted": replay.exhausted,
             "spend_usd": replay.cost_usd,
-            "correct_replies": (replay.finished * replay.stage_score).sum(axis=0),
+            "correct_replies": correct_replies,
             "truncated": replay.truncated.any(axis=0),
+            "calls": replay.called.sum(axis=0),
+            "unfamiliar": np.full(len(grid), np.nan) if familiar is None else ~familiar,
         }
-        if not grid.log.labelled:
-            self._values |= dict.fromkeys(_NEED_LABELS, np.full(len(grid), np.nan))
+        self._tokens = replay.stage_cached_tokens.sum(axis=0), replay.stage_input_tokens.sum(axis=0)
 
     def figures(self, trials: Ints, weight: Floats) -> dict[str, Any]:
         """The fields of `Figures` over some known trials, with a weight for each."""
         bootstrap = Bootstrap(self._grid.group[trials], weight, self._seed)
         values = np.column_stack([column[trials] for column in self._values.values()])
         mean = dict(zip(self._values, bootstrap.means(values).T, strict=True))
-        noise, cost_noise = fitting_noise(self._replay, bootstrap)
-        mean["successes"] = np.clip(mean["successes"] + noise, 0, 1)
-        mean["silent_failures"] = np.clip(mean["silent_failures"] - noise, 0, 1)
-        mean["spend_usd"] = (bootstrap.costs(self._values["spend_usd"][trials]) + cost_noise).clip(0)
+        for name in "successes", "silent_failures":  # estimates of missing outcomes may stray
+            mean[name] = mean[name].clip(0, 1)
+        mean["spend_usd"] = bootstrap.costs(self._values["spend_usd"][trials]).clip(0)
         total = dict(zip(self._values, (weight @ values).tolist(), strict=True))
-        del total["correct_replies"], total["truncated"]
+        del total["correct_replies"], total["truncated"], total["calls"], total["unfamiliar"]
+        per_conversation = calls_per_conversation(self._grid, trials, bootstrap)
         return {
             "questions": self._grid.questions(trials),
+            "conversations": len(np.unique(self._grid.group[trials])),
+            "calls_per_request": float(mean["calls"][0]),
+            "cached_share": cached_share(self._tokens[0][trials], self._tokens[1][trials], weight),
+            **interval("cost_per_conversation_usd", mean["spend_usd"] * per_conversation),
+            **interval("unfamiliar_rate", mean["unfamiliar"]),
             **interval("accuracy", mean["successes"]),
             **interval("escalation_rate", mean["escalated"]),
             **interval("cost_usd", mean["spend_usd"]),
@@ -143,9 +105,9 @@ class Tally:
         }
 
 
-def figures_of(grid: Grid, replay: Replay, seed: int) -> Figures:
+def figures_of(grid: Grid, replay: Replay, seed: int, familiar: Bools | None = None) -> Figures:
     known = np.flatnonzero(replay.known)
-    return Figures(**Tally(grid, replay, seed).figures(known, counted_weight(grid, replay)[known]))
+    return Figures(**Tally(grid, replay, seed, familiar).figures(known, counted_weight(grid, replay)[known]))
 
 
 def _latency(seconds: Floats, weight: Floats, bootstrap: Bootstrap) -> dict[str, float]:

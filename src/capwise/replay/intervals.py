@@ -24,7 +24,7 @@ class Bootstrap:
         # Numbered by first appearance, so that the codes given to groups do not matter.
         block = random.permutation(len(first))[first.argsort().argsort()][inverse] % blocks
         self._sum = sparse.csr_array((weight, (block, np.arange(len(group)))), (blocks, len(group)))
-        self._counts, self._extra, self._normal = _resamples(blocks, seed, draws)
+        self._counts, self._extra = _resamples(blocks, seed, draws)
         self._weights = self._totals(np.ones(len(group)))
 
     def means(self, values: NDArray[Any], where: Bools | None = None) -> Floats:
@@ -48,22 +48,17 @@ class Bootstrap:
         costs: Floats = np.maximum((means.T + self._extra * extreme.T).T, least)
         return costs
 
-    def noise(self, *errors: float) -> Floats:
-        """[errors, 1 + draws]: for up to two further uncertainties, with these standard errors."""
-        noise: Floats = np.array(errors)[:, None] * self._normal[: len(errors)]
-        return noise
-
     def _totals(self, values: NDArray[Any]) -> Floats:
         totals: Floats = self._counts @ (self._sum @ values.astype(float, copy=False))
         return totals
 
 
 @lru_cache(maxsize=8)  # a fit returns to the whole log, its folds and its domains; each is at most 16 MB
-def _resamples(blocks: int, seed: int, draws: int) -> tuple[Floats, Floats, Floats]:
-    """Counts [1 + draws, blocks], an exponential [1 + draws] and two normals. Draw 0 changes nothing."""
+def _resamples(blocks: int, seed: int, draws: int) -> tuple[Floats, Floats]:
+    """Counts [1 + draws, blocks] and an exponential [1 + draws]. Draw 0 changes nothing."""
     random = np.random.default_rng([seed, blocks])
     counts = np.vstack([np.ones(blocks), random.multinomial(blocks, np.full(blocks, 1 / blocks), draws)])
-    return counts, np.r_[0, random.exponential(size=draws)], np.c_[[0, 0], random.normal(size=(2, draws))]
+    return counts, np.r_[0, random.exponential(size=draws)]
 
 
 def ratio(top: Any, bottom: Any) -> Floats:

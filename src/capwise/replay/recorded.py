@@ -1,5 +1,6 @@
 """A grid's recorded replies, as checks see them."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -47,6 +48,13 @@ class Recorded:
         self._per_arm: dict[tuple[str, Arm], NDArray[Any]] = {}
         self._calls: dict[int, tuple[ToolCall, ...]] = {}
         self._memory: dict[Check, Ints] = {}
+
+    def on(self, grid: Grid) -> "Recorded":
+        """For other trials of the same log. What has been read of its rows is shared."""
+        other = copy.copy(self)
+        other.grid, other._per_arm = grid, {}
+        vars(other).pop("requests", None)
+        return other
 
     def finished(self, arm: Arm) -> Bools:
         return self._once("finished", arm, lambda cells: self.grid.finished(arm))

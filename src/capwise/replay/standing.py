@@ -7,32 +7,14 @@ import numpy as np
 import pandas as pd
 
 from capwise.core.arm import Arm
-from capwise.core.arrays import Floats, Ints
+from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.grid import Grid
+from capwise.policy.forecast import Forecast, Standing
 from capwise.replay.engine import Replay
-from capwise.replay.figures import fitting_noise, known_weight, own_weight
+from capwise.replay.figures import cached_share, calls_per_conversation, figures_of, known_weight, own_weight
 from capwise.replay.frontier import Frontier
 from capwise.replay.intervals import Bootstrap, interval, ratio
-
-
-@dataclass(frozen=True)
-class Standing:
-    """Paired, on the questions that the replay and all the arms have."""
-
-    baseline: str
-    baseline_accuracy: float
-    baseline_cost_usd: float
-    saving: float
-    saving_low: float
-    saving_high: float
-    accuracy_difference: float
-    accuracy_difference_low: float
-    accuracy_difference_high: float
-    # Accuracy over the fixed frontier at the same spend. Drawn in hindsight, the frontier has the advantage.
-    frontier_gain: float
-    frontier_gain_low: float
-    frontier_gain_high: float
 
 
 @dataclass(frozen=True)
@@ -41,6 +23,7 @@ class Paired:
 
     trials: Ints
     weight: Floats  # [trials]
+    bootstrap: Bootstrap
     accuracy: Floats  # [1 + draws], as is the cost
     cost_usd: Floats
     arm_accuracy: Floats  # [1 + draws, arms], as is the cost
@@ -59,16 +42,10 @@ def paired(
         return None
     weight = known_weight(grid, shared)[trials] if domain is None else own_weight(grid, trials)
     bootstrap = Bootstrap(grid.group[trials], weight, seed)
-    scores = np.c_[replay.score, np.column_stack([arm_score(grid, arm) for arm in arms])]
+    scores = np.c_[replay.score, np.column_stack([grid.score(arm) for arm in arms])]
     score = bootstrap.means(scores[trials]) * (1 if grid.log.labelled else np.nan)
     cost = bootstrap.costs(np.c_[replay.cost_usd, grid.stack(arms, "cost_usd")][trials])
-    accuracy, cost_usd = fitting_noise(replay, bootstrap) + np.array([score[:, 0], cost[:, 0]])
-    return Paired(trials, weight, accuracy, cost_usd.clip(0), score[:, 1:], cost[:, 1:])
-
-
-def arm_score(grid: Grid, arm: Arm) -> Floats:
-    """[trials]: a reply that is cut or empty is no success, whatever its label."""
-    return np.where(grid.finished(arm), grid.cells(arm).score, 0.0) + grid.correction(arm)
+    return Paired(trials, weight, bootstrap, score[:, 0], cost[:, 0].clip(0), score[:, 1:], cost[:, 1:])
 
 
 def gains(
@@ -80,17 +57,31 @@ def gains(
 
 
 def standing(grid: Grid, replay: Replay, baseline: Arm, arms: Sequence[Arm], seed: int) -> Standing:
+    """The fixed frontier is that of `arms`, if there are any."""
     pair = paired(grid, replay, [baseline, *arms], seed)
     if pair is None:
         raise CapwiseError(f"The baseline {baseline} has no outcome on any question of the replay.")
-    frontier = Frontier(pair.arm_cost_usd, pair.arm_accuracy).accuracy_at(pair.cost_usd[:, None])[:, 0]
+    frontier = np.full(2, np.nan)
+    if arms:
+        best_mix = Frontier(pair.arm_cost_usd, pair.arm_accuracy).accuracy_at(pair.cost_usd[:, None])
+        frontier = pair.accuracy - best_mix[:, 0]
+    cells, trials, cost_usd = grid.cells(baseline), pair.trials, float(pair.arm_cost_usd[0, 0])
     return Standing(
-        str(baseline),
-        float(pair.arm_accuracy[0, 0]),
-        float(pair.arm_cost_usd[0, 0]),
+        baseline=str(baseline),
+        baseline_accuracy=float(pair.arm_accuracy[0, 0]),
+        baseline_cost_usd=cost_usd,
+        baseline_cost_per_conversation_usd=cost_usd * calls_per_conversation(grid, trials, pair.bootstrap)[0],
+        baseline_cached_share=cached_share(
+            cells.cached_tokens[trials], cells.input_tokens[trials], pair.weight
+        ),
         **pair.gains(),
-        **interval("frontier_gain", pair.accuracy - frontier),
+        **interval("frontier_gain", frontier),
     )
+
+
+def forecast(grid: Grid, replay: Replay, familiar: Bools, baseline: Arm, seed: int) -> Forecast:
+    figures, against = figures_of(grid, replay, seed, familiar), standing(grid, replay, baseline, (), seed)
+    return Forecast(**vars(figures), **vars(against))
 
 
 def domain_standing(grid: Grid, replay: Replay, baseline: Arm, seed: int) -> pd.DataFrame:

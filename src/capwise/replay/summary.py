@@ -15,8 +15,9 @@ from capwise.core.wording import count, some
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.kinds import PASS_SCORE, Kind
 from capwise.plans.plan import Stage
+from capwise.policy.forecast import Figures
 from capwise.replay.engine import Replay
-from capwise.replay.figures import Figures, Tally, counted_weight, own_weight
+from capwise.replay.figures import Tally, counted_weight, own_weight
 from capwise.replay.inputs import check_warnings
 from capwise.replay.intervals import ratio
 
@@ -26,7 +27,7 @@ _MAX_ERRORS = 20
 _REPLY_KINDS = (Kind.CORRECT, Kind.WRONG, Kind.UNPARSED, Kind.TRUNCATED)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReplaySummary(Figures):
     questions_left_out: int  # some stage has no outcome for them
     derived_calls: int
@@ -40,10 +41,10 @@ class ReplaySummary(Figures):
     warnings: tuple[str, ...]
 
 
-def summarise(grid: Grid, replay: Replay, *, seed: int = 0) -> ReplaySummary:
+def summarise(grid: Grid, replay: Replay, *, seed: int = 0, familiar: Bools | None = None) -> ReplaySummary:
     """Questions that lack an outcome for some stage of their plan are left out of every figure."""
     weight, known = counted_weight(grid, replay), np.flatnonzero(replay.known)
-    tally = Tally(grid, replay, seed)
+    tally = Tally(grid, replay, seed, familiar)
     figures = tally.figures(known, weight[known])
     kinds = np.where(
         _imputed(grid, replay), -1, replay.gather(lambda stage: _kinds(grid, stage.arm), np.int8(-1))
@@ -77,18 +78,10 @@ def _kinds(grid: Grid, arm: Arm) -> Ints:
     return np.where(cells.truncated, Kind.TRUNCATED, grid.log.kinds[cells.row] if grid.log.labelled else -1)
 
 
-def _kept(grid: Grid, replay: Replay) -> Floats:
-    """[stages, trials]: the part of each call's score that is left, where optimism was taken off."""
-    recorded = replay.gather(lambda stage: grid.cells(stage.arm).score)
-    return np.nan_to_num(ratio(replay.stage_score, recorded), nan=1.0)
-
-
-def _kind_totals(grid: Grid, kinds: Ints, weight: Floats, kept: Floats) -> dict[str, float]:
+def _kind_totals(kinds: Ints, weight: Floats, *, graded: bool) -> dict[str, float]:
     totals = np.bincount(kinds + 1, weight, len(Kind) + 1)[1:].astype(float)
-    lost = (weight * (1 - kept))[kinds == Kind.CORRECT].sum()
-    totals[[Kind.CORRECT, Kind.WRONG]] += -lost, lost
     return {
-        kind.name.lower(): float(totals[kind]) if grid.log.labelled or kind is Kind.TRUNCATED else np.nan
+        kind.name.lower(): float(totals[kind]) if graded or kind is Kind.TRUNCATED else np.nan
         for kind in _REPLY_KINDS
     }
 
@@ -97,13 +90,18 @@ def _outcomes(grid: Grid, replay: Replay, weight: Floats, kinds: Ints) -> pd.Dat
     known, served = np.flatnonzero(replay.known), np.asarray(replay.served.any(axis=0))
     position = np.where(served, replay.served.argmax(axis=0), replay.called.sum(axis=0) - 1)
     last = kinds[position[known], known]
-    last[~served[known] & (last == Kind.CORRECT)] = Kind.WRONG  # an empty reply is never served
+    last[replay.withheld[known]] = Kind.FAILED  # a rejected tool call ends in an error
     failed = np.zeros(len(grid), bool)
     for index in np.unique(replay.choice[~replay.known]):
         for arm in replay.plans[index].arms:
             failed |= (replay.choice == index) & grid.failed(arm)
-    kept = _kept(grid, replay)[position[known], known]
-    totals = _kind_totals(grid, last, weight[known], kept) | {"failed": grid.questions(failed)}
+    totals = _kind_totals(last, weight[known], graded=grid.log.labelled)
+    totals["failed"] = grid.questions(failed) + float(weight @ replay.withheld)
+    if replay.refitted:  # as many are correct as were out of fold
+        own = (replay.stage_score * replay.served).sum(axis=0)
+        flattered = float(weight[known] @ ((own - replay.score)[known] * (last >= 0)))
+        moved = float(np.clip(flattered, -totals["wrong"], totals["correct"]))
+        totals["correct"], totals["wrong"] = totals["correct"] - moved, totals["wrong"] + moved
     return pd.DataFrame({"kind": list(totals), "questions": list(totals.values())})
 
 
@@ -114,14 +112,15 @@ def _stages(grid: Grid, replay: Replay, weight: Floats, kinds: Ints) -> pd.DataF
             plans_with.setdefault((position, stage), []).append(index)
     estimated = grid.log.table["tokens_estimated"].to_numpy(bool)
     went_on = np.vstack([replay.called[1:], np.zeros(len(grid), bool)])
-    kept, rows = _kept(grid, replay), []
+    # A fitted policy's own stages were chosen for their labels, and no fold has just these stages.
+    graded, rows = grid.log.labelled and not replay.refitted, []
     for (position, stage), plans in sorted(plans_with.items(), key=lambda item: item[0][0]):
         cells, planned = grid.cells(stage.arm), np.isin(replay.choice, plans)
         trials = np.flatnonzero(planned & replay.called[position])
         at, share = (position, trials), weight[trials]
         accepted, rejected = share * replay.accepted[at], share * (replay.finished[at] & ~replay.accepted[at])
-        score = replay.stage_score[at]
-        labelled = 1.0 if grid.log.labelled else np.nan  # also where the stage was never reached
+        labelled = 1.0 if graded else np.nan  # also where the stage was never reached
+        score = replay.stage_score[at] * labelled
         failed = planned & grid.failed(stage.arm)
         rows.append(
             {
@@ -138,7 +137,7 @@ def _stages(grid: Grid, replay: Replay, weight: Floats, kinds: Ints) -> pd.DataF
                 "catch_rate": float(ratio(rejected @ (1 - score), (accepted + rejected) @ (1 - score))),
                 "false_rejection_rate": float(ratio(rejected @ score, (accepted + rejected) @ score)),
                 "spend_usd": share @ replay.stage_cost_usd[at],
-                **_kind_totals(grid, kinds[at], share, kept[at]),
+                **_kind_totals(kinds[at], share, graded=graded),
                 "failed": grid.questions(failed),
                 "missing": grid.questions(planned & (~cells.present | grid.imputed(stage.arm)) & ~failed),
                 "derived_calls": _whole(share @ replay.derived[at]),

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 
 from capwise.core.arm import Arm
 from capwise.core.wording import count, some
+from capwise.policy.forecast import Figures, Standing
 from capwise.replay.summary import ReplaySummary
 from capwise.report.economics import per_thousand, render_economics, seconds, spaced, with_interval
 from capwise.report.terminal import percent, points, table, text, usd
@@ -22,7 +23,8 @@ _MAX_DOMAINS = 15
 def render_cascade(result: Cascade, folder: Path | None = None) -> RenderableType:
     parts: list[RenderableType] = [
         Group(text(result.description, "bold"), text(_verdict(result))),
-        render_figures(result, result.score_name),
+        render_figures(result, result.score_name, result.unit),
+        *conversation_costs(result, result),
         render_stages(result),
         _alone(result),
     ]
@@ -36,7 +38,7 @@ def render_cascade(result: Cascade, folder: Path | None = None) -> RenderableTyp
     return spaced(parts)
 
 
-def render_figures(result: ReplaySummary, score_name: str) -> RenderableType:
+def render_figures(result: ReplaySummary, score_name: str, unit: str) -> RenderableType:
     figures: list[Figure] = [
         (score_name.capitalize(), "accuracy", percent, _number(result.successes)),
         ("Escalation rate", "escalation_rate", percent, _number(result.escalated)),
@@ -48,7 +50,37 @@ def render_figures(result: ReplaySummary, score_name: str) -> RenderableType:
         ("Median latency", "median_latency_s", seconds, ""),
         ("p95 latency", "p95_latency_s", seconds, ""),
     ]
-    return figure_table(count(result.questions, "question"), "", "In all", result, figures)
+    return figure_table(counted(result, unit), "", "In all", result, figures)
+
+
+def has_conversations(result: Figures) -> bool:
+    """Whether most requests share a conversation with another, as repeated questions alone do not make so."""
+    return result.cost_per_conversation_usd >= 1.5 * result.cost_usd > 0
+
+
+def counted(result: Figures, unit: str) -> str:
+    among = f" in {count(result.conversations or 0, 'conversation')}" if has_conversations(result) else ""
+    return count(result.questions, unit) + among
+
+
+def conversation_figures(result: Figures, base: Standing | Cascade) -> Iterator[Figure]:
+    if has_conversations(result):
+        yield (
+            "Cost per conversation",
+            "cost_per_conversation_usd",
+            usd,
+            usd(base.baseline_cost_per_conversation_usd),
+        )
+    if result.cached_share > 0 or base.baseline_cached_share > 0:
+        yield "Cached input", "cached_share", percent, percent(base.baseline_cached_share)
+
+
+def conversation_costs(result: Figures, base: Standing | Cascade) -> list[RenderableType]:
+    said = [
+        f"{label}: {show(getattr(result, name))}, against {other} for {base.baseline}."
+        for label, name, show, other in conversation_figures(result, base)
+    ]
+    return [text(" ".join(said))] if said else []
 
 
 def figure_table(
@@ -56,11 +88,11 @@ def figure_table(
 ) -> RenderableType:
     """A row for each figure that the log can give, with its interval."""
     values = vars(result)
-    rows = [
-        (label, show(values[name]), f"{show(values[f'{name}_low'])} to {show(values[f'{name}_high'])}", other)
-        for label, name, show, other in figures
-        if math.isfinite(values[name])
-    ]
+    rows = []
+    for label, name, show, other in figures:
+        ends = [show(values[name + end]) for end in ("_low", "_high") if name + end in values]
+        if math.isfinite(values[name]):
+            rows.append((label, show(values[name]), " to ".join(ends), other))
     return table((title, column, "95% interval", beside), rows)
 
 

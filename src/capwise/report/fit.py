@@ -8,12 +8,17 @@ import numpy as np
 from rich.console import Group, RenderableType
 
 from capwise.core.wording import count, some
+from capwise.policy.forecast import Standing
+from capwise.policy.objective import in_points
 from capwise.replay.intervals import ratio
-from capwise.replay.standing import Standing
 from capwise.report.cascade import (
     Figure,
     call_notes,
+    conversation_costs,
+    conversation_figures,
+    counted,
     figure_table,
+    has_conversations,
     render_domains,
     render_figures,
     render_stages,
@@ -29,23 +34,47 @@ _COMMAND_WIDTH = 72
 
 
 def render_fit(fit: Fit, folder: Path) -> RenderableType:
+    headline = (
+        f"Keep the baseline, {fit.standing.baseline}" if fit.keeps_baseline else f"Deploy a {fit.family}"
+    )
+    options = fit.ladder if fit.objective.max_drop_points is None else fit.limits
     return spaced(
         [
-            Group(text(f"Deploy a {fit.family}", "bold"), text(fit.description)),
-            render_case(fit),
+            Group(text(headline, "bold"), text(fit.description)),
+            text(" ".join(_case(fit))),
             render_held_out(fit),
             *([Group(*map(text, risks))] if (risks := list(_risks(fit))) else []),
-            *([_ladder(fit)] if len(fit.ladder) > 1 else []),
+            *([_ladder(fit) if options is fit.ladder else _limits(fit)] if len(options) > 1 else []),
             Group(text(" ".join(fit.notes), "dim"), text(f"Saved policy {fit.policy_id} in {folder}")),
         ]
     )
 
 
-def render_case(fit: Fit) -> RenderableType:
+def promise(fit: Fit) -> str:
+    sure, bound = f"With {100 * fit.objective.confidence:g}% confidence", round(100 * fit.drop_bound, 2)
+    return f"{sure} it loses {f'at most {in_points(bound)}' if bound > 0 else 'nothing'}."
+
+
+def more_data(fit: Fit) -> Iterator[str]:
+    if more := fit.more_data:
+        labelled = count(more.questions, f"labelled {fit.unit}")
+        yield f"With about {labelled}, the saving would be near {percent(more.saving, 0)}."
+
+
+def _case(fit: Fit) -> Iterator[str]:
     """Why this policy, and what it gains."""
-    if fit.plans["plan"].tolist() == [fit.standing.baseline]:
-        return text(f"{fit.reason} It is the baseline itself, so it saves nothing.")
-    return text(f"{fit.reason} {_against(fit.standing, fit.score_name)}")
+    yield fit.reason
+    if not fit.keeps_baseline:
+        yield _against(fit.standing, fit.score_name)
+        yield promise(fit)
+        if 0 < fit.policy_share < 1:
+            rest = percent(1 - fit.policy_share, 0)
+            yield f"To keep that, {rest} of {fit.unit}s stay with the baseline, by hash."
+        if fit.unit == "request":
+            yield f"A request makes {fit.held_out.calls_per_request:.2f} calls on average."
+        if has_conversations(fit.held_out) or fit.unit == "task":
+            yield f"It decides once a {'run, from its opening' if fit.unit == 'task' else fit.decides_each}."
+    yield from more_data(fit)
 
 
 def render_held_out(fit: Fit) -> RenderableType:
@@ -54,13 +83,14 @@ def render_held_out(fit: Fit) -> RenderableType:
     figures: list[Figure] = [
         (fit.score_name.capitalize(), "accuracy", percent, percent(stands.baseline_accuracy)),
         ("Cost per 1,000", "cost_usd", per_thousand, per_thousand(stands.baseline_cost_usd)),
+        *conversation_figures(fit.held_out, stands),
         ("Cost per success", "cost_per_success_usd", usd, usd(per_success)),
         ("Escalation rate", "escalation_rate", percent, ""),
         ("Silent failures", "silent_failure_rate", percent, ""),
         ("Exhausted", "exhausted_rate", percent, ""),
         ("p95 latency", "p95_latency_s", seconds, ""),
     ]
-    title = f"Forecast, from {count(fit.held_out.questions, 'question')}"
+    title = f"Forecast, from {counted(fit.held_out, fit.unit)}"
     return figure_table(title, "Policy", "Baseline", fit.held_out, figures)
 
 
@@ -71,7 +101,9 @@ def render_replay(result: PolicyReplay) -> RenderableType:
         gain = with_interval(vars(result.standing), "frontier_gain", points)
         against = _against(result.standing, result.score_name)
         parts.append(text(f"{against} Against the best mix of arms at this spend: {gain}."))
-    parts.append(render_figures(result, result.score_name))
+    parts.append(render_figures(result, result.score_name, result.unit))
+    if result.standing:
+        parts += conversation_costs(result, result.standing)
     if result.forecast:
         stated = with_interval(vars(result.forecast), "cost_usd", per_thousand)
         parts.append(text(f"Its forecast was {stated} per 1,000."))
@@ -93,14 +125,6 @@ def _against(stands: Standing, score_name: str) -> str:
 
 def _risks(fit: Fit) -> Iterator[str]:
     asked = fit.objective
-    if asked.max_drop_points is not None and fit.drop_risk >= 0.005:
-        remedy = (
-            ": --confidence 0.9 leaves a margin" if asked.confidence is None and fit.drop_risk > 0.1 else ""
-        )
-        yield (
-            f"There is a {fit.drop_risk:.0%} chance that the real drop from {fit.best_model} is over the "
-            f"{asked.max_drop_points:g} allowed{remedy}."
-        )
     for row in fit.domains[fit.domains["domain"] == fit.worst_domain].to_dict("records"):
         remedy = "" if asked.max_domain_drop_points is not None else " --max-domain-drop bounds that."
         loss = with_interval(row, "accuracy_difference", points)
@@ -124,6 +148,22 @@ def _command(command: str) -> str:
             lines.append("   ")
         lines[-1] += f" --{flag}"
     return " \\\n".join(lines)
+
+
+def _limits(fit: Fit) -> RenderableType:
+    rows = [
+        (
+            f"{row['max_drop_points']:g}" + (" (saved)" if row["chosen"] else ""),
+            per_thousand(row["cost_usd"]),
+            with_interval(row, "accuracy_difference", points),
+            percent(row["saving"]),
+        )
+        for row in fit.limits.iloc[::-1].to_dict("records")
+    ]
+    return Group(
+        table(("--max-drop", "Cost per 1,000", f"{fit.score_name.capitalize()}, points", "Saving"), rows),
+        text("Give route, replay or serve another --max-drop, or a --budget: it needs no new fit.", "dim"),
+    )
 
 
 def _ladder(fit: Fit) -> RenderableType:

@@ -13,10 +13,11 @@ from capwise.plans.plan import Plan
 from capwise.plans.rules import Logprob
 from capwise.predict.learned import Learned
 from capwise.report.economics import with_interval
+from capwise.report.fit import more_data, promise
 from capwise.report.terminal import dollars, percent, points
 from capwise.study.evaluate import Evaluation
 from capwise.study.fit import Fit
-from capwise.study.prepare import FEW_QUESTIONS
+from capwise.study.offer import FEW_QUESTIONS
 from capwise.study.whole import Study
 
 _SHOWS = 0.0005  # a smaller share is printed as 0.0
@@ -41,11 +42,15 @@ def recommend(study: Study, policy: Path) -> Recommendation:
         (named[name], share) for name, share in zip(fit.plans["plan"], fit.plans["share"], strict=True)
     )
     risk, command = next(_risks(study)), serve_command(study, policy)
-    if list(fit.plans["plan"]) == [fit.standing.baseline]:
-        saving = "Nothing cheaper was found that this log can vouch for."
+    if fit.keeps_baseline:
+        saving = " ".join(["Nothing cheaper was found that this log can vouch for.", *more_data(fit)])
         quality = f"Its {fit.score_name} is {with_interval(vars(fit.held_out), 'accuracy', percent)}."
-        return Recommendation(f"Stay with {fit.standing.baseline}", plans, saving, quality, risk, command)
-    return Recommendation(_headline(plans), plans, _saving(study), _quality(fit), risk, command)
+        return Recommendation(
+            f"Keep the baseline, {fit.standing.baseline}", plans, saving, quality, risk, command
+        )
+    return Recommendation(
+        _headline(plans), plans, " ".join([_saving(study), *more_data(fit)]), _quality(fit), risk, command
+    )
 
 
 def serve_command(study: Study, policy: Path) -> str:
@@ -92,7 +97,7 @@ def _headline(plans: tuple[tuple[Plan, float], ...]) -> str:
 
 def _saving(study: Study) -> str:
     standing, month = study.fit.standing, study.economics
-    traffic = f"At {count(month.assumptions.volume, 'request')} a month it"
+    traffic = f"At {count(month.assumptions.volume, study.fit.unit)} a month it"
     if not math.isfinite(standing.saving):
         return f"{traffic} costs {dollars(month.monthly_spend_usd)}, while {standing.baseline} is free."
     amount = dollars(abs(month.monthly_saving_usd))
@@ -110,19 +115,8 @@ def _saving(study: Study) -> str:
 
 
 def _quality(fit: Fit) -> str:
-    standing, allowed = fit.standing, fit.objective.max_drop_points
-    change = with_interval(vars(standing), "accuracy_difference", points)
-    sentence = f"{fit.score_name.capitalize()} changes by {change} points."
-    if not math.isfinite(fit.drop_risk):
-        return sentence
-    limit = 1 if allowed is None else allowed
-    rival = "" if fit.best_model == standing.baseline else f" against {fit.best_model}"
-    lost = f"{limit:g} point{'' if limit == 1 else 's'}"
-    return f"{sentence} The chance of losing over {lost}{rival} is {chance(fit.drop_risk)}."
-
-
-def chance(share: float) -> str:
-    return "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else percent(share, 0)
+    change = with_interval(vars(fit.standing), "accuracy_difference", points)
+    return f"{fit.score_name.capitalize()} changes by {change} points. {promise(fit)}"
 
 
 def _risks(study: Study) -> Iterator[str]:

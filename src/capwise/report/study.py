@@ -1,6 +1,6 @@
 """A study's three outputs, and its decision on one screen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,14 +34,16 @@ def require_writable(folder: Path) -> None:
     require_replaceable(folder / _POLICY)
 
 
-def write_study(study: Study, folder: str | Path) -> None:
-    """Write report.html, results.json and policy/. Other files in the folder stay."""
+def write_study(
+    study: Study, folder: str | Path, *, drop_pins: bool = False, inputs: Sequence[Path] = ()
+) -> None:
+    """Write report.html, results.json and policy/. Other files in the folder stay. See `Policy.save`."""
     folder = Path(folder)
     page, results = render_page(study, folder / _POLICY), to_json(study)
     require_writable(folder)
-    study.policy.save(folder / _POLICY)
-    write_text(folder / _RESULTS, results + "\n")
-    write_text(folder / _PAGE, page)
+    study.policy.save(folder / _POLICY, drop_pins=drop_pins, inputs=inputs)
+    write_text(folder / _RESULTS, results + "\n", inputs=inputs)
+    write_text(folder / _PAGE, page, inputs=inputs)
 
 
 @dataclass(frozen=True)

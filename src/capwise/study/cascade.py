@@ -17,23 +17,26 @@ from capwise.outcomes.caps import check_caps
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.runs import BY_TASK, by_task
 from capwise.outcomes.weights import read_weights
 from capwise.plans.check import Finished
 from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan
 from capwise.plans.rules import Function
 from capwise.plans.spec import leaves, prepare, require_live
+from capwise.policy.forecast import Figures
 from capwise.policy.limits import NoModel, left_out, parse_pins
 from capwise.policy.manifest import Manifest
 from capwise.policy.parts import Parts
 from capwise.policy.policy import Policy, fixed_policy
+from capwise.policy.store import NO_PINS
 from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings
 from capwise.replay.alternatives import compare, perfect_checker
 from capwise.replay.engine import Replay, replay
-from capwise.replay.figures import Figures, figures_of, known_weight
-from capwise.replay.forecast import forecast
+from capwise.replay.figures import figures_of, known_weight
 from capwise.replay.inputs import require_inputs
 from capwise.replay.recorded import Recorded
+from capwise.replay.standing import forecast, standing
 from capwise.replay.summary import ReplaySummary, summarise
 from capwise.study.economics import Assumptions, Economics, economics, with_check_costs
 from capwise.train.limits import LimitedGrid
@@ -42,12 +45,15 @@ _BASELINE_COVERAGE = 0.5  # a model run on fewer of the questions is not chosen 
 _SUSPECT_REPLIES = 30  # a check never wrong on this many correct and this many wrong replies is suspect
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cascade(ReplaySummary):
     plan: Plan
     description: str
     score_name: str  # what `accuracy` measures
+    unit: str  # what is counted: a request, or a task
     baseline: str
+    baseline_cost_per_conversation_usd: float
+    baseline_cached_share: float
     saving: float
     saving_low: float
     saving_high: float
@@ -71,13 +77,15 @@ class Cascade(ReplaySummary):
         grid, base = self.grid, arm_in(self.grid.log, self.baseline)
         manifest, parts = _fixed(self.plan, grid)
         expected = forecast(grid, self.free_replay, np.ones(len(grid), bool), base, self.seed)
+        point = replace(manifest.point, forecast=expected)
         manifest = replace(
             manifest,
-            ladder=(replace(manifest.ladder[0], forecast=expected),),
+            point=point,
+            ladder=(point,),
+            unit=grid.log.unit,
             seed=self.seed,
             baseline=self.baseline,
             score_name=self.score_name,
-            forecast=expected,
         )
         return Policy(manifest, parts)
 
@@ -105,7 +113,11 @@ def cascade(
     """
     for stage in plan.stages:
         prepare(stage.check)
-    log = log if isinstance(log, Log) else read_log(log)
+    log = by_task(log if isinstance(log, Log) else read_log(log))
+    if log.unit == "task" and len(plan.stages) > 1:
+        raise CapwiseError(
+            f"{BY_TASK} Give one --stage, or a log in which the models answered the same calls."
+        )
     plan = _fitted_to(log, plan)
     mix, models = read_weights(weights, log.domains), [stage.model for stage in plan.stages]
     priced = find_prices(dict.fromkeys(models), prices, log)
@@ -123,7 +135,13 @@ def cascade(
     whole = Grid(log.take(log.table["model"].isin(priced)), priced, mix)
     own = _arms(plan, whole)
     arms = own if base.model in models else [*own, whole.arms([base.model])[-1]]
-    limited = LimitedGrid(whole, arms, parse_pins(pin, log.models))
+    limited = LimitedGrid(
+        whole,
+        arms,
+        parse_pins(
+            [one for one in ([pin] if isinstance(pin, str) else pin or ()) if one != NO_PINS], log.models
+        ),
+    )
     grid, plans, choice, diverted = _within_limits(plan, limited.filled(arms).take(limited.servable))
 
     free = replay(Recorded(grid), plans, choice)
@@ -133,6 +151,7 @@ def cascade(
     if str(base) not in set(alone["arm"]):
         raise CapwiseError(f"The baseline {base} has no outcome on any question that the plan has.")
     (against,) = alone[alone["arm"] == str(base)].filter(regex="^(saving|accuracy_diff)").to_dict("records")
+    stands = standing(grid, charged, base, (), seed)
     warnings = [*doubts, *diverted, *summary.warnings, *_outdone(plan, alone)]
     warnings += _warnings(grid, free, summary, base, assumptions)
     if unpriced:
@@ -145,7 +164,10 @@ def cascade(
         plan=plan,
         description=plan.describe(),
         score_name=log.score_name,
+        unit=log.unit,
         baseline=str(base),
+        baseline_cost_per_conversation_usd=stands.baseline_cost_per_conversation_usd,
+        baseline_cached_share=stands.baseline_cached_share,
         **{str(name): value for name, value in against.items()},
         alone=alone,
         perfect_checker=figures_of(grid, perfect_checker(grid, free), seed) if grid.log.labelled else None,

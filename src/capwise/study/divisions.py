@@ -8,8 +8,8 @@ from capwise.core.arrays import Bools
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
-from capwise.study.folds import Division
-from capwise.study.prepare import MIN_QUESTIONS
+from capwise.replay.folds import Division
+from capwise.study.offer import MIN_QUESTIONS
 
 
 def each_domain(grid: Grid, groups: int | None = None) -> list[Division]:
@@ -38,7 +38,7 @@ def chosen_domains(grid: Grid, train: Sequence[str], test: Sequence[str]) -> Div
 
 def _apart(grid: Grid, training: Bools, test: Bools) -> Division:
     """A text that is tested is never trained on, even under another domain."""
-    return training & ~np.isin(grid.group, grid.group[test]), np.flatnonzero(test)
+    return np.flatnonzero(training & ~np.isin(grid.group, grid.group[test])), np.flatnonzero(test)
 
 
 def _questions(grid: Grid, division: Division) -> int:

@@ -13,10 +13,10 @@ from capwise.core.arrays import Bools, Floats
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.grid import Grid
 from capwise.plans.check import Finished
+from capwise.replay.cache import cold_cost_usd
 from capwise.replay.engine import Replay
-from capwise.replay.figures import fitting_noise, known_weight
+from capwise.replay.figures import known_weight
 from capwise.replay.intervals import Bootstrap, interval, ratio
-from capwise.replay.standing import arm_score
 from capwise.study.economics_checker import CATCH_RATES, sweep_checker
 from capwise.study.economics_sensitivity import mix_sensitivity, price_sensitivity
 
@@ -105,17 +105,17 @@ def economics(
     def means(values: Floats | Bools) -> Floats:
         return bootstrap.means(values[shared])
 
-    def monthly(name: str, cost_usd: Floats, fitting: Floats | float = 0.0) -> dict[str, float]:
+    def monthly(name: str, cost_usd: Floats) -> dict[str, float]:
         """Uncertain because the log is a sample, and because a month is one too."""
-        mean = bootstrap.costs(cost_usd[shared]) + fitting
+        mean = bootstrap.costs(cost_usd[shared])
         spread = math.sqrt(volume * means((cost_usd - mean[0]) ** 2)[0])
         noise = np.append(0.0, np.random.default_rng(seed).normal(0, 1, len(mean) - 1)) * spread
         floor = 0.0 if (cost_usd[shared] >= 0).all() else -np.inf
         return interval(name, np.maximum(volume * mean + noise, floor))
 
     charged, runs = with_check_costs(replay, assumptions), checked(replay).sum(axis=0)
-    cost_usd, base_score = charged.cost_usd, arm_score(grid, baseline)
-    base_cost, cost_noise = means(base.cost_usd), fitting_noise(replay, bootstrap)[1]
+    cost_usd, base_score = charged.cost_usd, grid.score(baseline)
+    base_cost = means(base.cost_usd)
     escalated, break_even = _break_even(grid, charged, base_cost, means)
 
     runs_per_question = float(means(runs)[0])
@@ -131,9 +131,9 @@ def economics(
         assumptions=assumptions,
         baseline=str(baseline),
         questions=grid.questions(shared),
-        **monthly("monthly_spend_usd", cost_usd, cost_noise),
+        **monthly("monthly_spend_usd", cost_usd),
         **monthly("baseline_monthly_spend_usd", base.cost_usd),
-        **monthly("monthly_saving_usd", base.cost_usd - cost_usd, -cost_noise),
+        **monthly("monthly_saving_usd", base.cost_usd - cost_usd),
         holds_first_reply=bool(_held(replay).any()),
         escalation_rate=float(escalated[0]),
         **interval("break_even_escalation_rate", break_even),
@@ -164,7 +164,9 @@ def _break_even(
     following = replay.gather(lambda stage: True, False) & (position == certain)
     went = (following & replay.called).any(axis=0)
     stayed = following.any(axis=0) & ~went
-    next_usd = (replay.gather(lambda stage: grid.cells(stage.arm).cost_usd) * following).sum(axis=0)
+    unmade_usd = replay.gather(lambda stage: cold_cost_usd(grid, stage.arm))
+    made_usd = replay.gather(lambda stage: grid.cells(stage.arm).cost_usd)
+    next_usd = (np.where(replay.called, made_usd, unmade_usd) * following).sum(axis=0)
     escalated, added_usd = means(went), means((replay.stage_cost_usd * (position >= certain)).sum(axis=0))
     knock_on = np.nan_to_num(ratio(added_usd, means(next_usd * went)), nan=1.0)  # later stages and checks
     fewer_usd, more_usd = (

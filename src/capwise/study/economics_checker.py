@@ -33,7 +33,7 @@ def sweep_checker(grid: Grid, replay: Replay, weight: Floats, check_cost_usd: fl
     rejects = np.column_stack([np.ones(len(catch)), catch, false_rejection])  # [pairs of rates, states]
     reached = np.ones((len(catch), state.shape[1]))  # [pairs of rates, patterns]
     accuracy, cost_usd, escalation_rate = np.zeros((3, len(catch)))
-    fallback = np.zeros(len(grid))  # the score of the last finished reply
+    fallback = np.zeros(len(grid))  # the score of the reply that is served if none is accepted
     has_next = np.vstack([potential.exists[1:], np.zeros(len(grid), bool)])
     for position, finished in enumerate(potential.finished):
         if position == 1:
@@ -44,7 +44,8 @@ def sweep_checker(grid: Grid, replay: Replay, weight: Floats, check_cost_usd: fl
         rejected = rejects[:, state[position]]
         accuracy += (reached * (1 - rejected)) @ mean(potential.score[position])
         reached = reached * rejected
-        fallback = np.where(finished, potential.score[position], fallback)
+        kept = potential.text[position] | (potential.usable[position] & ~has_next[position])
+        fallback = np.where(kept, potential.score[position], fallback)
     return pd.DataFrame(
         {
             "catch_rate": catch,

@@ -22,9 +22,13 @@ def price_sensitivity(
     """
     # Per model and price, the mean that a question pays [in the replay, in the baseline].
     paid: dict[tuple[str | None, str], Floats] = defaultdict(lambda: np.zeros(2))
-    calls = [(0, stage.arm, trials[replay.called[at, trials]]) for at, stage, trials in replay.stages()]
-    for side, arm, trials in [*calls, (1, baseline, np.flatnonzero(weight))]:
-        for name, amount in _bill(grid, arm, trials, weight[trials] / weight.sum()).items():
+    everyone = np.flatnonzero(weight)
+    calls = [(1, baseline, everyone, grid.cells(baseline).cost_usd[everyone])]
+    for at, stage, planned in replay.stages():
+        trials = planned[replay.called[at, planned]]
+        calls.insert(-1, (0, stage.arm, trials, replay.stage_cost_usd[at, trials]))
+    for side, arm, trials, cost_usd in calls:
+        for name, amount in _bill(grid, arm, trials, cost_usd, weight[trials] / weight.sum()).items():
             paid[arm.model, name][side] += amount
     paid[None, "check"][0] = check_usd
     total = np.sum(list(paid.values()), axis=0)
@@ -49,17 +53,15 @@ def price_sensitivity(
     return pd.DataFrame(rows)
 
 
-def _bill(grid: Grid, arm: Arm, trials: Ints, weight: Floats) -> dict[str, float]:
+def _bill(grid: Grid, arm: Arm, trials: Ints, cost_usd: Floats, weight: Floats) -> dict[str, float]:
     """The weighted cost of an arm's calls, split by price. Cached input goes with input."""
     if grid.prices is None:
         return {}
     cells, price = grid.cells(arm), grid.prices[arm.model]
-    sent, cached = (
-        grid.log.table[name].to_numpy()[cells.row[trials]] for name in ("input_tokens", "cached_input_tokens")
-    )
-    per_call, before_output = price.usd_per_call * weight.sum(), weight @ price.cost_usd(sent, 0, cached)
-    output = weight @ cells.cost_usd[trials] - before_output
-    return {"input": float(before_output - per_call), "output": float(output), "call": float(per_call)}
+    sent, written = cells.input_tokens[trials], np.nan_to_num(cells.output_tokens[trials])
+    output = float(weight @ (price.cost_usd(sent, written) - price.cost_usd(sent, 0 * written)))
+    per_call = float(price.usd_per_call * weight.sum())
+    return {"input": float(weight @ cost_usd) - output - per_call, "output": output, "call": per_call}
 
 
 def mix_sensitivity(

@@ -14,13 +14,15 @@ from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource
 from capwise.policy.objective import Objective
 from capwise.pricing.prices import Prices
+from capwise.replay.folds import Division, divide
 from capwise.replay.intervals import DRAWS, ROUNDING
+from capwise.study.choosing import choose
 from capwise.study.divisions import chosen_domains, each_domain
-from capwise.study.folds import Division, Fold, divide, run_fold
-from capwise.study.held_out import HeldOut
-from capwise.study.prepare import MIN_QUESTIONS, Job, Options, prepare_jobs
+from capwise.study.held_out import ROUTED_CASCADE, ROUTER, HeldOut, Predicted, study_fold
+from capwise.study.offer import MIN_QUESTIONS
+from capwise.study.prepare import Job, Options, prepare_jobs
+from capwise.study.rule import Choice, Fold, hold_out
 from capwise.study.scorecard import ORACLE, Row, Scorecard
-from capwise.train.candidates import Family
 from capwise.train.parallel import Progress, quiet, run_all, workers
 
 SplitKind = Literal["folds", "domain", "chosen"]
@@ -55,6 +57,15 @@ class Evaluation:
     warnings: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Run:
+    """One method's folds under one seed."""
+
+    job: Job
+    folds: Sequence[Fold]
+    choice: Choice | None  # the rule's, for the first method
+
+
 def evaluate(
     log: Log | LogSource,
     prices: Prices = None,
@@ -78,47 +89,68 @@ def evaluate(
     if seeds < 1:
         raise CapwiseError(f"--seeds is 1 or more, not {seeds}.")
     with workers(options.get("scheduler")):
-        job, *others = prepare_jobs(log, prices, options, progress)
+        scopes, *rivals = prepare_jobs(log, prices, options, progress)
         kind: SplitKind = "chosen" if train or test else split
-        numbers = range(job.seed, job.seed + seeds)
-        if kind == "folds":
-            divisions = [divide(job.grid, seed) for seed in numbers]
-        else:
-            apart = each_domain(job.grid) if kind == "domain" else [chosen_domains(job.grid, train, test)]
-            if not apart:
-                raise CapwiseError(
-                    f"--split domain needs a 'domain' column, and {MIN_QUESTIONS} questions outside a domain."
+        apart = _apart(scopes[0], kind, train, test)
+        runs, others = [], [list[Run]() for _ in rivals]
+        for seed in range(scopes[0].seed, scopes[0].seed + seeds):
+            # The rule picks its spend and share within domains: in the training ones, if those are named.
+            ruled = [job.take(apart[0][0]) if kind == "chosen" else job for job in scopes]
+            choice = choose([job.seeded(seed) for job in ruled], progress, None if apart else study_fold)
+            scope = [job.scope for job in scopes].index(choice.job.scope)
+            job = scopes[scope].seeded(seed)
+            job = replace(job, named_baseline=choice.job.baseline, spends_usd=choice.job.spends_usd)
+            divisions = apart or divide(job.grid.group, job.grid.domain, seed)
+            runs.append(run_method(job, apart, progress, choice) if apart else Run(job, choice.folds, choice))
+            for own, rival in zip(others, rivals, strict=True):
+                own.append(
+                    run_method(
+                        replace(rival[scope].seeded(seed), spends_usd=job.spends_usd), divisions, progress
+                    )
                 )
-            divisions = [apart] * seeds
-        folds = run_divisions(job, divisions, progress)
-        rivals = [(other, run_divisions(other, divisions, progress)) for other in others]
-        result = score_folds(job, kind, folds, progress, rivals)
+        result = score_runs(kind, runs, progress, others)
     return replace(result, warnings=(*result.warnings, *job.warnings, *job.grid.log.warnings))
 
 
-def run_divisions(job: Job, divisions: Sequence[Sequence[Division]], progress: Progress) -> list[list[Fold]]:
-    """[seeds][divisions]."""
-    calls = [(job, *one, job.seed + at, True) for at, seed in enumerate(divisions) for one in seed]
-    folds = iter(run_all(run_fold, calls, f"Fitting {job.method.name} without each test set", progress))
-    return [[next(folds) for _ in seed] for seed in divisions]
+def run_method(
+    job: Job, divisions: Sequence[Division], progress: Progress, choice: Choice | None = None
+) -> Run:
+    """The first two steps of the rule, on these divisions."""
+    calls = [(job, division, study_fold) for division in divisions]
+    return Run(
+        job, run_all(hold_out, calls, f"Fitting {job.method.name} without each test set", progress), choice
+    )
 
 
-def score_folds(
-    job: Job,
-    split: SplitKind,
-    seeds: Sequence[Sequence[Fold]],
-    progress: Progress,
-    rivals: Sequence[tuple[Job, Sequence[Sequence[Fold]]]] = (),
+def _apart(job: Job, kind: SplitKind, train: Sequence[str], test: Sequence[str]) -> list[Division]:
+    """The divisions by domain, if any are asked for."""
+    if kind == "folds":
+        return []
+    apart = each_domain(job.grid) if kind == "domain" else [chosen_domains(job.grid, train, test)]
+    if not apart:
+        raise CapwiseError(
+            f"--split domain needs a 'domain' column, and {MIN_QUESTIONS} questions outside a domain."
+        )
+    return apart
+
+
+def score_runs(
+    split: SplitKind, seeds: Sequence[Run], progress: Progress, rivals: Sequence[Sequence[Run]] = ()
 ) -> Evaluation:
     progress("Scoring", 0, 1)
-    runs, grid = [HeldOut.of(job, folds) for folds in seeds], job.grid
-    tested, folds = grid.take(runs[0].trials), [fold for seed in seeds for fold in seed]
-    whole = Scorecard(job, runs, np.arange(len(tested)), tested.weight, DRAWS)
+    job, runs = seeds[0].job, [HeldOut.of(run.job, run.folds, run.choice) for run in seeds]
+    grid, tested = job.grid, job.grid.take(runs[0].trials)
+    everyone = np.arange(len(tested))
+    whole = Scorecard(job, runs, everyone, tested.weight, DRAWS)
     others = [
         Scorecard(
-            other, [HeldOut.of(other, folds) for folds in own], np.arange(len(tested)), tested.weight, DRAWS
+            own[0].job,
+            [HeldOut.of(run.job, run.folds, run.choice) for run in own],
+            everyone,
+            tested.weight,
+            DRAWS,
         )
-        for other, own in rivals
+        for own in rivals
     ]
     cards: dict[str | None, Scorecard] = {None: whole}
     for code in np.unique(tested.domain) if len(np.unique(grid.domain)) > 1 else ():
@@ -132,15 +164,13 @@ def score_folds(
             table["cap"] = table["cap"].astype(float).replace(np.inf, np.nan).astype("Int64")
         return table
 
-    predicted = [fold.predicted for fold in folds if fold.predicted]
+    predicted: list[Predicted] = [fold.studied for run in seeds for fold in run.folds]
     commonest = {
-        family: [
-            _commonest(plans) for plans in zip(*(one.commonest[family] for one in predicted), strict=True)
-        ]
-        for family in job.families
+        kind: [_commonest(plans) for plans in zip(*(one.commonest[kind] for one in predicted), strict=True)]
+        for kind in runs[0].curves
     }
     importance = pd.concat(one.importance for one in predicted).groupby(["part", "feature"]).mean()
-    scores, arm = frame(Scorecard.scores), _commonest(str(fold.fixed_arm) for fold in folds)
+    scores, arm = frame(Scorecard.scores), _fixed_arm(job, whole)
     policy, baselines = frame(Scorecard.policy), frame(Scorecard.baselines)
     oracle_known = np.isfinite(baselines.loc[baselines["baseline"] == ORACLE, "accuracy"].iloc[0])
     unit = np.zeros_like(grid.domain) if split == "folds" else grid.domain
@@ -177,6 +207,16 @@ def _commonest(names: Iterable[str]) -> str:
     return Counter(names).most_common(1)[0][0]
 
 
+def _fixed_arm(job: Job, card: Scorecard) -> str:
+    """The one arm that best meets the objective, in hindsight."""
+    arms, objective = pd.DataFrame(card.arms()).sort_values("cost_usd"), job.objective
+    if objective.max_drop_points is None:
+        within = arms[arms["cost_usd"] <= max(job.budget_usd or 0, arms["cost_usd"].min())]
+        return str(within["arm"].iloc[within["accuracy"].argmax()])
+    least = arms.loc[job.fallback, "accuracy"] - max(objective.max_drop_points, 0) / 100  # type: ignore[operator]
+    return str(arms.loc[arms["accuracy"] >= least, "arm"].iloc[0])
+
+
 def _without_oracle(policy: pd.Series) -> str:
     gain, low, high = (100 * policy[f"frontier_gain{end}"] for end in ("", "_low", "_high"))
     return (
@@ -186,13 +226,14 @@ def _without_oracle(policy: pd.Series) -> str:
 
 
 def _verdict(scores: pd.DataFrame, arm: str) -> str:
-    kinds = [family.value for family in Family if family is not Family.FIXED_ARM]
-    better = scores[scores.index.isin(kinds) & (scores["gap_closed_low"] > ROUNDING)]["gap_closed"]
+    better = scores[scores.index.isin([ROUTER, ROUTED_CASCADE]) & (scores["gap_closed_low"] > ROUNDING)][
+        "gap_closed"
+    ]
     if better.empty:
-        tried = "Routers and cascades are" if Family.CASCADE.value in scores.index else "The router is"
+        tried = "Routers and cascades are" if ROUTED_CASCADE in scores.index else "The router is"
         return f"{tried} no better than a fixed arm here: use {arm}."
     gap = "of the gap between the fixed frontier and the oracle"
-    best, router = better.idxmax(), Family.ROUTER.value
+    best, router = better.idxmax(), ROUTER
     if router not in better:
         return (
             f"The plain router is no better than a fixed arm, but a {best} closes {better.max():.1%} {gap}."

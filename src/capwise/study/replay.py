@@ -13,18 +13,19 @@ from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log
+from capwise.outcomes.runs import BY_TASK, by_task
 from capwise.outcomes.weights import read_weights
 from capwise.plans.plan import Plan
-from capwise.policy.forecast import Forecast
+from capwise.policy.forecast import Forecast, Standing
 from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel, Pin, left_out
-from capwise.policy.policy import Policy
-from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings
+from capwise.policy.policy import Policy, at_limit
+from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings, require_known_costs
 from capwise.replay.engine import Replay, replay
 from capwise.replay.frontier import most_accurate
 from capwise.replay.inputs import require_inputs
 from capwise.replay.recorded import Recorded
-from capwise.replay.standing import Standing, arm_score, standing
+from capwise.replay.standing import standing
 from capwise.replay.summary import ReplaySummary, summarise
 from capwise.study.cascade import arm_in
 from capwise.train.limits import LimitedGrid
@@ -34,13 +35,13 @@ _LEAST_COVERAGE = 0.5
 _MANY_UNFAMILIAR = 0.15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PolicyReplay(ReplaySummary):
     policy_id: str
+    unit: str  # what is counted: a request, or a task
     description: str
     score_name: str  # what `accuracy` measures in this log
     forecast: Forecast | None  # what the policy stated for this operating point
-    unfamiliar_rate: float
     standing: Standing | None  # None without labels
     prices: pd.DataFrame
     grid: Grid = field(repr=False)
@@ -59,6 +60,8 @@ def replay_policy(
     *,
     cap: int | None = None,
     budget: float | None = None,
+    max_drop: float | None = None,
+    confidence: float | None = None,
     weights: str | Mapping[str, float] | None = None,
     baseline: str | None = None,
     seed: int = 0,
@@ -66,17 +69,22 @@ def replay_policy(
 ) -> PolicyReplay:
     """Route each question as the gateway would, and run its plan on the recorded replies.
 
-    `budget` picks a point on its ladder. It decides by its own prices; `prices` changes only the bill.
+    `budget`, or `max_drop` and `confidence`, pick a point on its ladder. It decides by its own prices;
+    `prices` changes only the bill. The baseline is its own, if the log has that model.
     """
+    policy = at_limit(policy, max_drop, confidence, budget=budget, cap=cap)
     policy.require_runnable()
-    log = log if isinstance(log, Log) else read_log(log)
+    log = by_task(log if isinstance(log, Log) else read_log(log))
     given = arm_in(log, baseline) if baseline else None
+    if not given and policy.baseline and policy.baseline.model in set(log.models) & set(policy.prices):
+        given = policy.baseline
     known = {model: price for model, price in policy.prices.items() if model in log.models}
     wanted = dict.fromkeys([*known, *([given.model] if given else [])])
     found = find_prices([model for model in wanted if prices is not None or model not in known], prices, log)
     priced = known | {
         model: known[model].rebilled(new) if model in known else new for model, new in found.items()
     }
+    require_known_costs(priced, log)
     grid = Grid(log, priced, read_weights(weights, log.domains))
     grid, plans, choice, familiar, refusals = _decide(policy, grid, cap, budget, progress)
     stages = [stage for plan in plans for stage in plan.stages]
@@ -84,10 +92,14 @@ def replay_policy(
         raise CapwiseError(f"The policy calls {some(absent)}, of which this log has no outcomes.")
     for stage in stages:
         require_inputs(stage.check, log)
+    if log.unit == "task" and (
+        policy.decides_each != "conversation" or any(len(one.stages) > 1 for one in plans)
+    ):
+        raise CapwiseError(f"This policy may change model within a run. {BY_TASK}")
     progress("Replaying", 0, 1)
     result = replay(Recorded(grid), plans, choice)
-    summary = summarise(grid, result, seed=seed)
-    unfamiliar = float(np.average(~familiar, weights=grid.weight))
+    summary = summarise(grid, result, seed=seed, familiar=familiar)
+    unfamiliar = summary.unfamiliar_rate
     warnings = [
         *refusals,
         *budget_warnings(policy.ladder, budget),
@@ -106,12 +118,12 @@ def replay_policy(
     return PolicyReplay(
         **vars(replace(summary, warnings=tuple(warnings))),
         policy_id=policy.id,
+        unit=log.unit,
         description=policy.at(budget).description
         if cap is None
         else f"Ask the model most likely to succeed at {cap:,} tokens.",
         score_name=log.score_name,
         forecast=policy.at(budget).forecast if cap is None else None,
-        unfamiliar_rate=unfamiliar,
         standing=_standing(grid, result, given, policy.pins, seed) if log.labelled else None,
         prices=price_table(priced),
         grid=grid,
@@ -160,7 +172,7 @@ def _standing(
     if not shared.any():
         return None
     tops = list({arm.model: arm for arm in arms}.values())
-    scores = np.column_stack([arm_score(grid, arm) for arm in tops])
+    scores = np.column_stack([grid.score(arm) for arm in tops])
     means = (grid.weight[shared] @ values[shared] for values in (scores, grid.stack(tops, "cost_usd")))
     best = tops[most_accurate(*means)]
     return standing(grid, result, baseline or best, arms, seed)

@@ -10,13 +10,12 @@ from capwise.core.arrays import Floats, Ints
 from capwise.replay.frontier import Frontier, hull, most_accurate
 from capwise.replay.intervals import Bootstrap, interval, ratio
 from capwise.replay.scores import Curve, FrontierScores, oracle_curve
-from capwise.replay.standing import arm_score, gains
+from capwise.replay.standing import gains
 from capwise.replay.two_models import apgr, cpt, gap_curve
 from capwise.replay.unbiased import unbiased
-from capwise.study.held_out import HeldOut
-from capwise.study.prepare import MIN_QUESTIONS, Job
-from capwise.train.candidates import Family
-from capwise.train.shortlist import chosen
+from capwise.study.held_out import FIXED_ARM, HeldOut
+from capwise.study.offer import MIN_QUESTIONS
+from capwise.study.prepare import Job
 
 Row = dict[str, Any]
 
@@ -32,10 +31,10 @@ class Scorecard:
         self._job, self._runs, self._rows, self._weight = job, runs, rows, weight
         self._trials, self._layout = runs[0].trials[rows], job.examples.layout
         grid, examples = job.grid, job.examples
-        score = np.column_stack([arm_score(grid, arm) for arm in examples.arms])
+        score = np.column_stack([grid.score(arm) for arm in examples.arms])
         self._arms = Curve(score, grid.stack(examples.arms, "cost_usd"))[self._trials]
         self._logged = Curve(examples.label, examples.cost_usd)[self._trials]
-        self._observed = examples.observed[self._trials]
+        self._observed = examples.present[self._trials]
         self._bootstrap = Bootstrap(grid.group[self._trials], weight, job.seed, draws)
         self._means = self._bootstrap.means
         oracle = Curve(*map(self._of_complete, vars(oracle_curve(self._logged)).values()))
@@ -48,11 +47,11 @@ class Scorecard:
 
     def against(self, first: "Scorecard") -> Iterator[Row]:
         """This method's scores, and their paired differences from the first method's."""
-        for family in self._job.families[1:]:  # a fixed arm owes nothing to the method
-            own = self._figures[family.value] | {"brier": self._brier("success")}
-            other = first._figures.get(family.value, {}) | {"brier": first._brier("success")}
+        for kind in list(self._runs[0].curves)[1:]:  # a fixed arm owes nothing to the method
+            own = self._figures[kind] | {"brier": self._brier("success")}
+            other = first._figures.get(kind, {}) | {"brier": first._brier("success")}
             differences = {f"{name}_difference": own[name] - other.get(name, np.nan) for name in own}
-            yield {"method": self._job.method.name, "policy": family.value, **_intervals(own | differences)}
+            yield {"method": self._job.method.name, "policy": kind, **_intervals(own | differences)}
 
     def arms(self) -> Iterator[Row]:
         accuracy, cost, grid = self._frontier_scores.accuracy, self._frontier_scores.cost_usd, self._job.grid
@@ -92,11 +91,10 @@ class Scorecard:
         cost = self._over_seeds(lambda run: run.policy.cost_usd)[:, 0]
         grid, baseline = self._job.grid, self._job.baseline
         base = (
-            self._means(one[self._trials])
-            for one in (arm_score(grid, baseline), grid.cells(baseline).cost_usd)
+            self._means(one[self._trials]) for one in (grid.score(baseline), grid.cells(baseline).cost_usd)
         )
-        fixed_score = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].score)
-        fixed_cost = self._over_seeds(lambda run: run.curves[Family.FIXED_ARM].cost_usd)
+        fixed_score = self._over_seeds(lambda run: run.curves[FIXED_ARM].score)
+        fixed_cost = self._over_seeds(lambda run: run.curves[FIXED_ARM].cost_usd)
         trained = Frontier(fixed_cost, fixed_score).accuracy_at(cost[:, None])[:, 0]
         yield {
             "questions": self._job.grid.questions(self._trials),
@@ -120,7 +118,7 @@ class Scorecard:
             own = score[:, among]
 
             def following(values: Floats, own: Floats = own, among: Ints = among) -> Floats:
-                return chosen(own, values[:, among].argmax(axis=1))
+                return np.asarray(own[np.arange(len(own)), values[:, among].argmax(axis=1)])
 
             ways = [
                 _mean(following(getattr(run, name)[self._rows]) for run in self._runs)
@@ -163,14 +161,14 @@ class Scorecard:
                 **interval("observed", ratio(seen, share)),
             }
 
-    def curves(self, commonest: dict[Family, list[str]]) -> Iterator[Row]:
+    def curves(self, commonest: dict[str, list[str]]) -> Iterator[Row]:
         """The points on each kind of policy's hull."""
         frontier_scores, arms = self._frontier_scores, [str(arm) for arm in self._job.examples.arms]
         drawn = [(FIXED_FRONTIER, [self._arms], arms)]
         drawn += [
-            (family.value, [run.curves[family][self._rows] for run in self._runs], commonest[family])
-            for family in self._job.families
-            if family is not Family.FIXED_ARM
+            (kind, [run.curves[kind][self._rows] for run in self._runs], commonest[kind])
+            for kind in self._runs[0].curves
+            if kind != FIXED_ARM
         ]
         drawn.append((ORACLE, [frontier_scores.oracle], [""] * frontier_scores.oracle.score.shape[1]))
         for name, seeds, plans in drawn:
@@ -186,8 +184,8 @@ class Scorecard:
         frontiers = {
             FIXED_FRONTIER: [scores.fixed],
             **{
-                family.value: [scores.frontier(run.curves[family][self._rows]) for run in self._runs]
-                for family in self._job.families
+                kind: [scores.frontier(run.curves[kind][self._rows]) for run in self._runs]
+                for kind in self._runs[0].curves
             },
         }
         if np.isfinite(scores.oracle.score).all():

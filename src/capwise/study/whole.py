@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 import pandas as pd
@@ -18,13 +18,15 @@ from capwise.pricing.prices import Prices, price_table
 from capwise.replay.folds import FOLDS
 from capwise.replay.intervals import ROUNDING
 from capwise.study.cascade import Cascade, cascade
+from capwise.study.choosing import choose
 from capwise.study.divisions import each_domain
 from capwise.study.economics import Assumptions, Economics, economics
-from capwise.study.evaluate import Evaluation, run_divisions, score_folds
-from capwise.study.fit import Fit, fit_job
+from capwise.study.evaluate import Evaluation, Run, run_method, score_runs
+from capwise.study.fit import Fit, report_fit
+from capwise.study.held_out import study_fold
 from capwise.study.prepare import Options, prepare_job
 from capwise.study.profiles import plan_profiles
-from capwise.study.redact import without_text
+from capwise.study.redact import redacted, redacted_warnings
 from capwise.train.parallel import Progress, quiet, workers
 
 _AUDIT_LEAD = 2  # of the audit's warnings, those that come before the fit's
@@ -35,7 +37,7 @@ class Study:
     """What results.json holds."""
 
     format: str = field(default="capwise-study", kw_only=True)
-    version: int = field(default=2, kw_only=True)
+    version: int = field(default=3, kw_only=True)
     sources: tuple[Source, ...]
     seed: int
     folds: int
@@ -43,7 +45,7 @@ class Study:
     economics: Economics
     profiles: pd.DataFrame  # for each plan: what sets its requests apart, and examples
     cascade: Cascade | None  # the user's own plan, against the same baseline
-    evaluation: Evaluation  # within domains, on the same folds as the fit's `procedure`
+    evaluation: Evaluation  # within domains, on the fit's own folds
     transfer: Evaluation | None  # with domains held out, in at most `folds` groups; None with one domain
     audit: Audit
     prices: pd.DataFrame
@@ -74,17 +76,18 @@ def run_study(
     progress("Reading the log", 0, 1)
     log = log if isinstance(log, Log) else read_log(log)
     with workers(options.get("scheduler")):
-        job = prepare_job(log, prices, options, progress)
+        choice = choose(prepare_job(log, prices, options, progress), progress, study_fold)
+        job = choice.job
         own = None
         if plan is not None:
             mix, pin, base = options.get("weights"), options.get("pin"), job.baseline
             own = cascade(
                 log, plan, prices, weights=mix, baseline=base, pin=pin, assumptions=assumptions, seed=job.seed
             )
-        fit, folds = fit_job(job, progress, curves=True)
-        evaluation, transfer = score_folds(job, "folds", [folds], progress), None
+        fit = report_fit(choice)
+        evaluation, transfer = score_runs("folds", [Run(job, choice.folds, choice)], progress), None
         if divisions := each_domain(job.grid, FOLDS):
-            transfer = score_folds(job, "domain", run_divisions(job, [divisions], progress), progress)
+            transfer = score_runs("domain", [run_method(job, divisions, progress, choice)], progress)
         audit = audit_log(
             log, prices, weights=options.get("weights"), caps=options.get("caps"), progress=progress
         )
@@ -109,7 +112,20 @@ def run_study(
         notes=job.notes,
         warnings=tuple(dict.fromkeys(warnings)),
     )
-    return study if text else without_text(study)
+    return study if text else _without_text(study)
+
+
+def _without_text(study: Study) -> Study:
+    """Names of models and domains stay."""
+    nothing, fit = study.profiles["plan"].map(lambda _: ()), study.fit
+    return replace(
+        study,
+        has_text=False,
+        fit=replace(fit, held_out=redacted(fit.held_out), warnings=redacted_warnings(fit.warnings)),
+        cascade=study.cascade and redacted(study.cascade),
+        profiles=study.profiles.assign(words=nothing, examples=nothing),
+        warnings=redacted_warnings(study.warnings),
+    )
 
 
 def _transfer_warnings(transfer: Evaluation) -> Iterator[str]:

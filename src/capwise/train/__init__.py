@@ -1,1 +1,1 @@
-"""Learners, plan search, and the choice of operating points."""
+"""What a fit learns from, and its learners."""

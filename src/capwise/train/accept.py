@@ -1,10 +1,10 @@
 """Fitting the learned check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 
 from capwise.core.arrays import Bools, Floats
 from capwise.predict import accept
@@ -12,8 +12,9 @@ from capwise.predict.accept import AcceptRule, Evidence, Reading
 from capwise.predict.predictor import Difficulty
 from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Vocabulary
-from capwise.train.examples import Examples, Split
-from capwise.train.linear import beside, csr, logistic, moments, ridge, sparse_ridge
+from capwise.replay.folds import CrossFit
+from capwise.train.examples import Examples, filled
+from capwise.train.linear import beside, csr, logistic, ridge, ridge_with_intercept
 
 # Penalties, in training trials. The features have about unit spread, so this is a weak prior on few weights.
 _TEXT_ALPHA, _ALPHA = 5.0, 3.0
@@ -22,41 +23,29 @@ _LEAST_WITH_LOGPROB = 0.95
 
 
 def fit_accept_rule(
-    examples: Examples,
-    split: Split,
-    difficulty: Difficulty,
-    evidence: Mapping[int, Evidence],
-    reads_text: Bools,
+    examples: Examples, difficulty: Difficulty, evidence: Mapping[int, Evidence], reads_text: Bools
 ) -> tuple[AcceptRule, dict[int, Reading]]:
     """Fit on each model's longest run. `evidence` has the models that cascades may use.
 
-    Also gives the rule's reading of those replies, each by the version that never saw it.
+    Also gives the rule's reading of those replies, with their wording judged by a fit without their fold.
     """
-    top, train, count = examples.layout.top, split.train, len(examples.models)
-    cells = np.ix_(train, top)
-    score, finished, cost = examples.score[cells], examples.finished[cells], examples.cost_usd[cells]
-    vocabulary = Vocabulary.fit(Rows.stack([one.terms[train] for one in evidence.values()]))
+    top, count = examples.layout.top, len(examples.models)
+    score = filled(examples.label, examples.present)[:, top]
+    finished, cost = examples.finished[:, top], examples.cost_usd[:, top]
+    vocabulary = Vocabulary.fit(Rows.stack([one.terms for one in evidence.values()]))
     scales, reads_logprob = np.ones((count, 2, 2)), np.zeros(count, bool)
     text, alone, readings = {}, {}, {}
     for model, seen in evidence.items():
-        fold_weight, amounts = split.fold_weight * finished[:, model], seen.amounts[train]
-        written = finished[:, model] & ~examples.recorded.tool_call(examples.arms[top[model]])[train]
-        has = ~np.isnan(amounts[:, 1])
-        reads_logprob[model] = has.any() and has[written].sum() >= _LEAST_WITH_LOGPROB * written.sum()
-        for at, values in enumerate((amounts[:, 0], amounts[has, 1] if has.any() else np.zeros(1))):
-            scales[model, :, at] = values.mean(), values.std() + 0.05
+        weight = examples.weight * finished[:, model]
+        scales[model], reads_logprob[model] = _scales(examples, model, seen)
         own = accept.unjudged(model, seen, scales[model], reads_logprob=reads_logprob[model])
-        words = vocabulary.weigh(seen.terms)
-        design = beside(csr(words), accept.known(own, difficulty))
-        target = _centred(score[:, [model]], fold_weight)[0] / max(score[:, model].std(), 0.2)
-        text[model] = sparse_ridge(design[train], target, fold_weight, _TEXT_ALPHA)[:, :, 0].astype(
-            np.float32
-        )
-        features = accept.alone_features(own, difficulty, words, text[model], split.fold)
-        alone[model] = _fit_heads(features[train], [score[:, model]], None, fold_weight)[:, 0]
-        readings[model] = replace(own, log_odds=accept.by_version(features, alone[model], split.fold))
+        words = beside(csr(vocabulary.weigh(seen.terms)), accept.known(own, difficulty))
+        text[model], wording = _fit_wording(examples, words, score[:, model], weight)
+        features = accept.alone_features(own, difficulty, wording)
+        alone[model] = logistic(features, score[:, model], weight, _ALPHA)
+        readings[model] = replace(own, log_odds=features @ alone[model])
 
-    ranked = np.argsort(-split.weight @ score, kind="stable")
+    ranked = np.argsort(-examples.mean(score), kind="stable")
     rival = np.array(
         [
             [next((other for other in ranked if other not in (before, own)), own) for own in range(count)]
@@ -64,77 +53,82 @@ def fit_accept_rule(
         ]
     )
     log_cost, after = np.log(cost + 0.01 * cost.mean(axis=0) + 1e-12), {}
+    log_cost -= examples.mean(log_cost)
     for model, own in readings.items():
-        for before in (-1, *(other for other in readings if other != model)):
-            fold_weight = split.fold_weight * finished[:, model] * (1 if before < 0 else finished[:, before])
-            then = rival[before, model]
-            features = accept.after_features(own, readings.get(before), difficulty, then)[train]
-            chances = [score[:, model], score[:, then] * (then != model)]
-            after[before, model] = _fit_heads(features, chances, log_cost[:, [then]], fold_weight)
+        befores = [-1, *(other for other in readings if other != model)]
+        rivals = rival[befores, model]
+        features = [
+            accept.after_features(own, readings.get(before), difficulty, then)
+            for before, then in zip(befores, rivals, strict=True)
+        ]
+        heard = np.c_[finished, np.ones(len(score))].T[befores]  # [befores, trials], as are the targets
+        weight = examples.weight * finished[:, model] * heard
+        targets = (
+            score.T[[model] * len(befores)],
+            score.T[rivals] * (rivals != model)[:, None],
+            log_cost.T[rivals],
+        )
+        for before, heads in zip(befores, _fit_heads(np.array(features), *targets, weight), strict=True):
+            after[before, model] = heads
     weights = _stacked(text, count), _stacked(alone, count), _stacked(after, count + 1, count)
-    picking = _fit_picking(list(readings.values()), split, score, finished)
-    return AcceptRule(reads_text, reads_logprob, vocabulary, scales, *weights, rival, *picking), readings
+    return AcceptRule(reads_text, reads_logprob, vocabulary, scales, *weights, rival), readings
 
 
-def _fit_picking(readings: Sequence[Reading], split: Split, score: Floats, finished: Bools) -> list[Floats]:
-    """Merit and support, from which of two replies is right where only one is, with a third looking on.
+def _scales(examples: Examples, model: int, seen: Evidence) -> tuple[Floats, bool]:
+    """[(mean, spread), amounts] of a model's replies, and whether enough of them have a logprob to read."""
+    top = examples.layout.top[model]
+    written = examples.finished[:, top] & ~examples.recorded.tool_call(examples.arms[top])
+    length, certainty = seen.amounts.T
+    has = ~np.isnan(certainty)
+    scales = [
+        (one.mean(), one.std() + 0.05) for one in (length, certainty[has] if has.any() else np.zeros(1))
+    ]
+    return np.array(scales).T, bool(has.any() and has[written].sum() >= _LEAST_WITH_LOGPROB * written.sum())
 
-    Chances fitted model by model will not do: where two replies differ, so mostly do those fits' errors.
+
+def _fit_wording(
+    examples: Examples, words: sparse.csr_array, score: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    """A ridge from a reply's last words to its score, and what it says of each reply out of fold."""
+    target = (score - np.average(score, weights=weight + 1e-9)) / max(score.std(), 0.2)
+    column = target[:, None].astype(np.float32)
+    by_fold = CrossFit.of(
+        examples.divisions, lambda seen: ridge(words[seen], column[seen], weight[seen], _TEXT_ALPHA)[:, 0]
+    )
+    return np.mean(by_fold.fits, axis=0), by_fold.predict(lambda weights, held: words[held] @ weights)
+
+
+def _fit_heads(
+    features: Floats, right: Floats, rival_right: Floats, rival_cost: Floats, weight: Floats
+) -> Floats:
+    """[befores, heads, features] for one model, from [befores, trials, features].
+
+    One fit serves every model that may come before it, since a few hundred replies cannot settle one each.
+    Only the intercept and the worth of agreeing are each one's own.
     """
-    train, count = split.train, score.shape[1]
-    merit = [accept.merit_features(one, count)[train] for one in readings]
-    width = merit[0].shape[1]
-    rows, wins, weights = [], [], []
-    for first, second in combinations(range(len(readings)), 2) if len(readings) > 1 else [(0, 0)]:
-        one, other = readings[first], readings[second]
-        third = next(
-            (x for x in (*readings[second + 1 :], *readings) if x is not one and x is not other), None
-        )
-        support = accept.support_features(one, other) - accept.support_features(other, one)
-        if third is not None:
-            support += accept.support_features(one, third) - accept.support_features(other, third)
-        margin = (score[:, one.model] - score[:, other.model]) * finished[:, [one.model, other.model]].all(
-            axis=1
-        )
-        differ = np.flatnonzero(margin)
-        rows.append(np.column_stack([0 * margin, merit[first] - merit[second], support[train]])[differ])
-        wins.append(margin[differ] > 0)
-        weights.append(split.fold_weight[:, differ] * np.abs(margin[differ]))
-    fitted = logistic(np.vstack(rows), np.concatenate(wins).astype(float), np.hstack(weights), _ALPHA)
-    return np.split(fitted[:, 1:], [width], axis=1)
+    befores, trials, width = features.shape
+    specific = [0, accept.AGREES]
+    own = np.eye(befores)[:, None, :, None] * features[:, :, None, specific]
+    design = np.concatenate([features, own.reshape(befores, trials, -1)], axis=2).reshape(
+        befores * trials, -1
+    )
+    weight, alpha = weight.ravel(), _ALPHA * befores  # a trial is in the fit once for each
+    fitted = np.array(
+        [
+            logistic(design, right.ravel(), weight, alpha),
+            logistic(design, rival_right.ravel(), weight, alpha),
+            ridge_with_intercept(design, rival_cost.reshape(-1, 1), weight, alpha)[:, 0],
+        ]
+    )
+    heads = np.tile(fitted[:, :width], (befores, 1, 1))
+    heads[:, :, specific] += fitted[:, width:].reshape(len(fitted), befores, -1).swapaxes(0, 1)
+    return heads
 
 
 def _stacked(weights: Mapping[int, Floats] | Mapping[tuple[int, int], Floats], *shape: int) -> Floats:
-    """[versions, *shape, ...], and zero for models that cascades do not use."""
+    """[*shape, ...], and zero for models that cascades do not use."""
     first = next(iter(weights.values()))
     stacked = np.zeros((*shape, *first.shape), first.dtype)
     for place, values in weights.items():
         stacked[place] = values
-    return np.ascontiguousarray(np.moveaxis(stacked, len(shape), 0))
-
-
-def _centred(values: Floats, fold_weight: Floats) -> tuple[Floats, Floats]:
-    centre = fold_weight[-1] @ values / max(fold_weight[-1].sum(), 1e-9)
-    return values - centre, centre
-
-
-def _fit_heads(
-    features: Floats, chances: Sequence[Floats], amount: Floats | None, fold_weight: Floats
-) -> Floats:
-    """[versions, heads, features]. Fitted on centred features, so one that never varied gets no weight."""
-    centred, centre = _centred(features, fold_weight)
-    centred[:, 0], centre[0] = 1, 0
-    heads = [logistic(centred, chance, fold_weight, _ALPHA) for chance in chances]
-    if amount is not None:
-        gram, cross = (
-            moments(centred, one, fold_weight[-1:]) for one in (centred, _centred(amount, fold_weight)[0])
-        )
-        heads.append(
-            np.tile(ridge(gram, cross, np.full(len(centre), _ALPHA))[:, :, 0], (len(fold_weight), 1))
-        )
-    weights = np.stack(heads, axis=1)
-    # One base rate for all versions. Where there is little signal, differences in it would decide which
-    # side of a threshold a reply falls on, and the saved rule would not escalate as its versions did.
-    weights[:, :, 0] = weights[-1, :, 0]
-    weights[:, :, 0] -= weights @ centre
-    return weights
+    return stacked

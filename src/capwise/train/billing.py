@@ -33,8 +33,13 @@ def fit_billing(grid: Grid, arms: Sequence[Arm], requests: Sequence[Request]) ->
             base, slope, _ = lines[:, model]
             per_attachment.append(((billed - base) / slope - estimate)[rest].sum() / attached[rest].sum())
     lone_questions = all(len(one.messages) == 1 and not one.tools for one in requests)
+    billing = Billing.of(arms, grid.prices or {}, lines[:, layout.model])
+    if (
+        grid.log.unit == "task"
+    ):  # the line gives the input of a whole run, and only a call must fit the window
+        return replace(billing, room=billing.room + billing.input_base.clip(0))
     return replace(
-        Billing.of(arms, grid.prices or {}, lines[:, layout.model]),
+        billing,
         unlogged_tokens=max(float((lines[0] / lines[1]).min()), 0.0) * lone_questions,
         attachment_tokens=max(float(np.median(per_attachment or [0])), 0.0),
     )

@@ -11,7 +11,7 @@ from capwise.core.arrays import Floats, Ints
 from capwise.core.errors import CapwiseError
 from capwise.predict.features import Questions
 from capwise.predict.predictor import Estimates
-from capwise.train.examples import Examples, Split, by_halves
+from capwise.train.examples import Examples, cross_fitted
 
 
 class Estimator(Protocol):
@@ -36,24 +36,22 @@ class FittedEstimator:
         return Estimates.of(right[:, self.model] * self.kept, self.output_tokens)
 
 
-def fit_estimator(
-    estimator: Estimator, examples: Examples, split: Split
-) -> tuple[FittedEstimator, Estimates]:
+def fit_estimator(estimator: Estimator, examples: Examples) -> tuple[FittedEstimator, Estimates]:
     layout = examples.layout
 
-    def fit(part: Split) -> FittedEstimator:
-        seen = {top: part.train[examples.observed[part.train, top]] for top in layout.top}
+    def fit(part: Ints) -> FittedEstimator:
+        seen = {top: part[examples.own[part, top]] for top in layout.top}
         copies = tuple(
             _fit(estimator, _inputs(examples.questions[trials]), examples.label[trials, top])
             if len(trials)
             else DummyRegressor().fit([0], [examples.score[:, top].mean()])
             for top, trials in seen.items()
         )
-        accuracy = part.mean(examples.score)
+        accuracy = examples.mean(examples.score)
         kept = accuracy / np.maximum(accuracy[layout.top[layout.model]], 1e-9)
-        return FittedEstimator(copies, layout.model, kept, part.mean(examples.output_tokens))
+        return FittedEstimator(copies, layout.model, kept, examples.mean(examples.output_tokens))
 
-    return by_halves(split, fit, lambda fitted, trials: fitted.predict(examples.questions[trials]))
+    return cross_fitted(examples, fit, lambda fitted, trials: fitted.predict(examples.questions[trials]))
 
 
 def _inputs(questions: Questions) -> list[str] | Floats:

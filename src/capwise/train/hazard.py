@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import logit
 
-from capwise.core.arrays import Bools, Floats
+from capwise.core.arrays import Bools, Floats, Ints
 from capwise.predict.encoder import Encoding
 from capwise.predict.hazard import Hazard, features_of
 from capwise.predict.predictor import Estimates
-from capwise.train.examples import Examples, Split, by_halves
+from capwise.train.examples import Examples, cross_fitted
 from capwise.train.trees import boost
 
 # Shallow and strongly penalised, since labels are noisy and the features are already predictions.
@@ -17,27 +17,27 @@ _MAX_ROWS = 150_000  # bounds the time on a large log
 _PRIOR = 5  # replies' worth of the model's own accuracy, added to each cap's
 
 
-def fit_hazard(examples: Examples, split: Split, encoding: Encoding) -> tuple[Hazard, Estimates]:
-    """The model, and what `predict` gives each trial from a version that never saw it."""
+def fit_hazard(examples: Examples, encoding: Encoding) -> tuple[Hazard, Estimates]:
+    """The model, and what `predict` gives each trial from a fit without its fold."""
     layout = examples.layout
     longest = layout.top[layout.model]  # [arms]: each model's longest run stands for all of its caps
     length, score = examples.output_tokens[:, longest], examples.label[:, longest]
-    observed = examples.observed[:, longest]
+    observed = examples.own[:, longest]
     done = observed & examples.finished[:, longest] & (length <= layout.cap)
     first = np.diff(layout.model, prepend=-1) > 0
     reached = observed & (~np.roll(done, 1, axis=1) | first)
     ends_here = done & reached
-    usual = split.mean(np.log2(1 + length))
+    usual = examples.mean(np.log2(1 + length))
     log_cap = np.log2(np.minimum(layout.cap, 2.0**30))
     traits = np.column_stack(
-        [log_cap, log_cap - usual, split.mean(examples.score[:, longest]), usual]
+        [log_cap, log_cap - usual, examples.mean(examples.score[:, longest]), usual]
     ).astype(np.float32)
     features = features_of(encoding, layout, traits)
     billed = np.minimum(length, layout.cap)
 
-    def fit(part: Split) -> Hazard:
+    def fit(seen: Ints) -> Hazard:
         weight, trials = np.zeros(len(examples)), np.zeros(len(examples), bool)
-        weight[part.train], trials[part.train] = part.weight, True
+        weight[seen], trials[seen] = examples.weight[seen], True
 
         def mean(values: Floats | Bools, where: Bools, prior: Floats | float, strength: float) -> Floats:
             result: Floats = (weight @ (values * where) + strength * prior) / (weight @ where + strength)
@@ -46,7 +46,7 @@ def fit_hazard(examples: Examples, split: Split, encoding: Encoding) -> tuple[Ha
         trial, arm = np.nonzero(reached & trials[:, None])
         if not len(trial):  # none of these trials was observed
             trial, arm = np.nonzero(trials[:, None])
-        keep = np.sort(np.random.default_rng(split.seed).permutation(len(trial))[:_MAX_ROWS])
+        keep = np.sort(np.random.default_rng(examples.seed).permutation(len(trial))[:_MAX_ROWS])
         at = trial[keep], arm[keep]
         accuracy = mean(score, done[:, longest], 0.5, 0.1)
         margins = logit([mean(ends_here, reached, 0.5, 0.1), mean(score, ends_here, accuracy, _PRIOR)])
@@ -60,4 +60,4 @@ def fit_hazard(examples: Examples, split: Split, encoding: Encoding) -> tuple[Ha
             np.array([mean(billed, ends_here, 0.75 * cap, 1e-6), mean(billed, observed & ~done, cap, 1e-6)]),
         )
 
-    return by_halves(split, fit, lambda hazard, trials: hazard.estimate(features[trials], layout))
+    return cross_fitted(examples, fit, lambda hazard, trials: hazard.estimate(features[trials], layout))

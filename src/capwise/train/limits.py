@@ -12,7 +12,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from capwise.core.arm import Arm
-from capwise.core.arrays import Bools, Ints
+from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.price import Price
 from capwise.core.request import Request
 from capwise.core.wording import some
@@ -46,6 +46,9 @@ class LimitedGrid(Grid):
         self._allowed = np.ones((len(grid.log.table["question_id"].cat.categories), len(arms)), bool)
         self._allowed[grid.question] = allowed
         self._stand_ins: dict[str, Ints] = {}
+        self._log_costs = {
+            arm.model: _log_cost(grid, arm) for arm in (self._arms[top] for top in self._layout.top)
+        }
         if len(refused := np.flatnonzero(~allowed.any(axis=1))):
             cause = limits.refusal(requests[refused[0]])
             self.warnings.append(left_out(grid.questions(refused), cause, of=grid.questions()))
@@ -86,7 +89,7 @@ class LimitedGrid(Grid):
         filled = copy.copy(self)
         filled._cells, filled._stand_ins = {}, {}
         for model, trials in barred.items():
-            distance = np.abs([self._log_cost(arm.model) - self._log_cost(model) for arm in tops])
+            distance = np.abs(self.log_costs([arm.model for arm in tops]) - self._log_costs[model])
             nearest = np.array(list(map(self._arms.index, tops)))[
                 np.where(able, distance, np.inf).argmin(axis=1)
             ]
@@ -104,9 +107,9 @@ class LimitedGrid(Grid):
             "arm are scored as the allowed model nearest in cost."
         ] * bool(limited)
 
-    def _log_cost(self, model: str) -> float:
-        cells = self.cells(next(arm for arm in reversed(self._arms) if arm.model == model))
-        return float(np.log(cells.cost_usd[cells.present].sum() / max(cells.present.sum(), 1) + 1e-12))
+    def log_costs(self, models: Sequence[str]) -> Floats:
+        """Of each one's mean call. "Nearest in cost" goes by these."""
+        return np.array([self._log_costs[model] for model in models])
 
     def _derive(self, arm: Arm) -> Cells:
         own = super()._derive(arm)
@@ -120,6 +123,11 @@ class LimitedGrid(Grid):
             for name, column in values.items():
                 np.copyto(column, getattr(other, name), where=stand_in == index)
         return Cells(**values)
+
+
+def _log_cost(grid: Grid, arm: Arm) -> float:
+    cells = grid.cells(arm)
+    return float(np.log(cells.cost_usd[cells.present].sum() / max(cells.present.sum(), 1) + 1e-12))
 
 
 def _with_refusals(

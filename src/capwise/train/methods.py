@@ -6,19 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from capwise.core.arrays import Floats
 from capwise.core.errors import CapwiseError
 from capwise.predict.embeddings import MINILM, Embedder
 from capwise.predict.predictor import ArmPredictor, Estimates
 from capwise.train import peers
 from capwise.train.blend import fit_blend
 from capwise.train.estimator import Estimator, fit_estimator
-from capwise.train.examples import Examples, Split
+from capwise.train.examples import Examples
 from capwise.train.paper import fit_paper
 
-# From the split's training trials alone: a predictor, and its estimates for every trial. Those for a
-# training trial come from a version that never saw it, so that what is built on them is not flattered.
-Learn = Callable[[Examples, Split], tuple[ArmPredictor, Estimates]]
+# A predictor, and its estimates for the examples. Those come from fits without each trial's fold, so that
+# what is built on them is not flattered.
+Learn = Callable[[Examples], tuple[ArmPredictor, Estimates]]
 Named = str | Estimator
 
 METHODS: dict[str, Learn] = {
@@ -35,20 +34,13 @@ class Method:
     name: str
     learn: Learn
     embedder: Embedder | None = None
-    embeddings: Floats | None = None  # [trials, dimensions], worked out once for all folds
-
-    def fit(self, examples: Examples, split: Split) -> tuple[ArmPredictor, Estimates]:
-        examples = examples.for_learning(split)
-        if self.embeddings is not None:
-            examples.questions = replace(examples.questions, embeddings=self.embeddings)
-        return self.learn(examples, split)
 
 
 DEFAULT = Method("blend", fit_blend)
 
 
 def read_methods(given: Named | Sequence[Named] | None, embeddings: str | Path | None) -> list[Method]:
-    """From names, commas between them, and estimators. Each still needs `embedded`."""
+    """From names, commas between them, and estimators."""
     items = given if isinstance(given, list | tuple) else [given]
     methods: list[Method] = []
     for item in (part for one in items for part in (one.split(",") if isinstance(one, str) else [one])):
@@ -60,12 +52,6 @@ def read_methods(given: Named | Sequence[Named] | None, embeddings: str | Path |
         source = embeddings or (MINILM if method.name == "paper" else None)
         methods.append(replace(method, embedder=Embedder.of(source)) if source else method)
     return methods or read_methods(None, embeddings)
-
-
-def embedded(methods: Sequence[Method], examples: Examples) -> list[Method]:
-    embedders = {method.embedder for method in methods if method.embedder}
-    vectors = {embedder: embedder.embed(examples.questions.texts) for embedder in embedders}
-    return [replace(one, embeddings=vectors[one.embedder]) if one.embedder else one for one in methods]
 
 
 def _method(item: Any) -> Method:

@@ -5,10 +5,9 @@ missing reply counts as wrong. Whether a call was cut, went on or was slow is co
 that has it. Nothing is learned from those copies, and none is shown.
 """
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,10 +16,8 @@ from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.wording import some
 from capwise.outcomes.grid import Cells
 from capwise.plans.plan import Plan
-from capwise.replay.calibrated import Imputed
-from capwise.replay.engine import Replay, replay
+from capwise.replay.engine import Replay, as_logged
 from capwise.replay.recorded import Recorded
-from capwise.replay.standing import arm_score
 from capwise.replay.unbiased import unbiased
 from capwise.train.limits import LimitedGrid
 
@@ -33,7 +30,7 @@ class ImputedGrid(LimitedGrid):
         self.logged, self._prompt_tokens = grid, prompt_tokens
         self._tops = {arm.model: arm for arm in arms}
         self._trials: Ints = np.arange(len(grid))  # in `logged`
-        self._estimates: dict[Arm, tuple[Ints, Floats, Floats]] = {}
+        self._estimates: dict[Arm, tuple[Ints, Floats]] = {}
         self._covariates: dict[frozenset[str], Floats] = {}
 
     def take(self, trials: Bools | Ints, portion: Floats | None = None) -> Self:
@@ -44,8 +41,10 @@ class ImputedGrid(LimitedGrid):
     def imputed(self, arm: Arm) -> Bools:
         return ~self.logged.cells(arm).present[self._trials]
 
-    def correction(self, arm: Arm) -> Floats | float:
-        return 0.0 if self.logged.cells(arm).present.all() else self._of_arm(arm)[1][self._trials]
+    def score(self, arm: Arm) -> Floats:
+        present = self.logged.cells(arm).present
+        complete = present.all() or not present.any()
+        return (self.logged.score(arm) if complete else self._of_arm(arm)[1][:, 0])[self._trials]
 
     def covariates(self, models: Collection[str]) -> Floats:
         """[logged trials, 3], standardised: the other models' score and cost there, and the prompt's size."""
@@ -54,63 +53,48 @@ class ImputedGrid(LimitedGrid):
             for model, arm in self._tops.items():
                 own = grid.cells(arm).present & ~grid.barred(model)
                 if model not in key and own.any():
-                    values = arm_score(grid, arm)[own], grid.cells(arm).cost_usd[own]
+                    values = grid.score(arm)[own], grid.cells(arm).cost_usd[own]
                     totals[:, own] += *map(_standardised, values), np.ones(own.sum())
             columns = *totals[:2] / np.maximum(totals[2], 1), _standardised(self._prompt_tokens)
             self._covariates[key] = np.column_stack(columns)
         return self._covariates[key]
 
-    def replay(self, recorded: Recorded, plans: Sequence[Plan], choice: Ints | None = None) -> Replay:
-        """As the engine's, on the `logged` grid, with an estimate wherever that has no outcome."""
-        if all(self.logged.cells(arm).present.all() for plan in plans for arm in plan.arms):
-            return replay(recorded, plans, choice)
-        choice = np.zeros(len(self), np.intp) if choice is None else choice
-        stages, errors = max(len(plans[index].stages) for index in np.unique(choice)), Counter[str]()
-        arrays: dict[str, Any] = {}
-        for index in np.unique(choice):
-            run, own = self._completed(Imputed.of(replay(recorded, plans[index]))), choice == index
-            errors |= run.check_errors
-            for name, values in _arrays(run).items():
-                whole = np.zeros((stages, len(self))[-values.ndim :], values.dtype)
-                np.atleast_2d(arrays.setdefault(name, whole))[: len(run.called), own] = values[..., own]
-        arrays["choice"] = choice
-        return replace(run, **arrays, plans=tuple(plans), check_errors=errors)
-
-    def _completed(self, run: Imputed) -> Imputed:
-        if run.known.all():
+    def replay(self, recorded: Recorded, plan: Plan) -> Replay:
+        """As the engine's on the `logged` grid, with an estimate wherever that has no outcome."""
+        run = as_logged(recorded, plan)
+        if run.known.all() or not run.known.any():
             return run
-        models = {stage.model for stage in run.plans[0].stages}
-        source, correction, cost_usd = self._estimate(models, run.known, run.score, run.cost_usd)
-        arrays = {name: values[..., source] for name, values in _arrays(run).items()}
-        arrays["stage_cost_usd"][0] += cost_usd - run.cost_usd[source]
-        arrays["correction"] = correction
-        return replace(run, **arrays)
+        models = {stage.model for stage in plan.stages}
+        source, values = self._estimate(models, run.known, np.c_[run.grades.T, run.cost_usd])
+        arrays = {name: one[..., source] for name, one in run.arrays().items()}
+        arrays["stage_cost_usd"][0] += values[:, -1] - run.cost_usd[source]
+        return replace(run, **arrays, stated_grades=values[:, :-1].T)  # type: ignore[arg-type]
 
-    def _of_arm(self, arm: Arm) -> tuple[Ints, Floats, Floats]:
+    def _of_arm(self, arm: Arm) -> tuple[Ints, Floats]:
+        """Its values are [trials, (score, cost)]."""
         if arm not in self._estimates:
-            cells, score = self.logged.cells(arm), arm_score(self.logged, arm)
-            self._estimates[arm] = self._estimate({arm.model}, cells.present, score, cells.cost_usd)
+            cells = self.logged.cells(arm)
+            values = np.c_[self.logged.score(arm), cells.cost_usd]
+            self._estimates[arm] = self._estimate({arm.model}, cells.present, values)
         return self._estimates[arm]
 
-    def _estimate(
-        self, models: Collection[str], known: Bools, score: Floats, cost_usd: Floats
-    ) -> tuple[Ints, Floats, Floats]:
-        """For each trial: the one that it copies, what to add to that one's score, and its cost."""
-        source, values = np.arange(len(known)), np.c_[score, cost_usd]
+    def _estimate(self, models: Collection[str], known: Bools, values: Floats) -> tuple[Ints, Floats]:
+        """For each trial, the one that it copies, and estimates of its [trials, k] `values`."""
+        source = np.arange(len(known))
         # Where another model stands in, the outcome is known for sure, and says nothing of this one's.
         own = ~(known & np.logical_or.reduce([self.logged.barred(model) for model in models]))
         own = own if (known & own).any() else np.ones_like(own)
         source[~known] = np.random.default_rng(0).choice(source[known & own], (~known).sum())
         weight = self.logged.weight[own] + 1e-12
         values[own] = unbiased(values[own], known[own], weight, self.covariates(models)[own])
-        return source, values[:, 0] - score[source], values[:, 1]
+        return source, values
 
     def _derive(self, arm: Arm) -> Cells:
         cells, source = self.logged.cells(arm), self._trials
         cost_usd = cells.cost_usd
         if cells.present.any() and not cells.present.all():
-            copied, _, cost_usd = self._of_arm(arm)
-            source = copied[self._trials]
+            copied, values = self._of_arm(arm)
+            source, cost_usd = copied[self._trials], values[:, 1]
         copies = Cells(**{name: values[source] for name, values in vars(cells).items()})
         return replace(copies, cost_usd=cost_usd[self._trials])
 
@@ -124,11 +108,6 @@ class ImputedGrid(LimitedGrid):
 
 def _percent(share: float) -> str:
     return "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else f"{share:.0%}"
-
-
-def _arrays(run: Replay) -> dict[str, Any]:
-    values = {name: getattr(run, name) for name in run.__dataclass_fields__}
-    return {name: one for name, one in values.items() if isinstance(one, np.ndarray)}
 
 
 def _standardised(values: Floats) -> Floats:

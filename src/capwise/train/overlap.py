@@ -7,9 +7,9 @@ from scipy import sparse
 
 from capwise.core.arrays import Bools, Floats
 from capwise.core.wording import some
-from capwise.predict.vocabulary import Vocabulary
-from capwise.train.examples import Examples, Split
-from capwise.train.linear import csr, sparse_ridge
+from capwise.replay.folds import CrossFit
+from capwise.train.examples import Examples
+from capwise.train.linear import csr, ridge
 
 _LEAST_OVERLAP = 0.25  # of the trials: one thinly run model must not cost the search most of the log
 _LEAST_MISSING = 10  # trials
@@ -17,9 +17,9 @@ _EVIDENT = 4.0  # standard errors: each model takes four tests, and a false alar
 _ALPHA = 5.0  # the default method's, so that this finds what that could learn from
 
 
-def overlapping(examples: Examples, split: Split) -> tuple[Bools, Bools]:
-    """The models that cascades may use, and the training trials on which all of them were run."""
-    observed = examples.observed[split.train]
+def overlapping(examples: Examples) -> Bools:
+    """[models]: those that cascades may use, since they were run on the same requests."""
+    observed = examples.present
     by_model = np.column_stack(
         [observed[:, examples.layout.model == model].all(axis=1) for model in range(len(examples.models))]
     )
@@ -27,14 +27,13 @@ def overlapping(examples: Examples, split: Split) -> tuple[Bools, Bools]:
     for model in np.argsort(-by_model.sum(axis=0), kind="stable"):
         if not models.any() or (trials & by_model[:, model]).mean() >= _LEAST_OVERLAP:
             models[model], trials = True, trials & by_model[:, model]
-    return models, trials
+    return models
 
 
 def missing_warnings(examples: Examples, *, cascades: bool) -> Iterator[str]:
-    if examples.observed.all():
+    if examples.present.all():
         return
-    split = Split.of(examples.grid, np.ones(len(examples), bool), 0)
-    models = overlapping(examples, split)[0]
+    models = overlapping(examples)
     if cascades and not models.all():
         apart = some(np.array(examples.models)[~models])
         yield "Cascades need models that answered the same requests. " + (
@@ -42,7 +41,7 @@ def missing_warnings(examples: Examples, *, cascades: bool) -> Iterator[str]:
             if models.sum() > 1
             else "This log has too few such, so it gives a router at most: collect several models on some."
         )
-    if causes := _selected(examples, split):
+    if causes := _selected(examples):
         yield (
             f"The requests that {some(causes)} answered are evidently no random sample: they differ from the "
             f"rest in {some(dict.fromkeys(causes.values()))}. The figures assume that they are, and may be "
@@ -50,20 +49,26 @@ def missing_warnings(examples: Examples, *, cascades: bool) -> Iterator[str]:
         )
 
 
-def _selected(examples: Examples, split: Split) -> dict[str, str]:
+def _selected(examples: Examples) -> dict[str, str]:
     """For each model whose missing outcomes can be foretold, the plainest thing that does."""
     grid, top = examples.grid, examples.layout.top
     allowed = np.column_stack([~grid.barred(model) for model in examples.models])
-    missing = ~examples.observed[:, top] & allowed
+    missing = ~examples.present[:, top] & allowed
     if not len(tested := np.flatnonzero(missing.sum(axis=0) >= _LEAST_MISSING)):
         return {}
     targets = (missing - missing.sum(axis=0) / np.maximum(allowed.sum(axis=0), 1)) * allowed
-    terms = examples.questions.terms
     domains = sparse.eye_array(len(grid.domains), dtype=np.float32, format="csr")[grid.domain]
-    words = csr(Vocabulary.fit(terms, grid.group).weigh(terms))
+
+    def foretold(features: sparse.csr_array) -> Floats:
+        fits = CrossFit.of(
+            examples.divisions,
+            lambda seen: ridge(features[seen], targets[seen], examples.weight[seen], _ALPHA),
+        )
+        return fits.predict(lambda weights, held: features[held] @ weights)
+
     by_words, by_domain = (
-        split.unseen(features, sparse_ridge(features, targets, split.fold_weight, _ALPHA))
-        for features in (words, domains)
+        foretold(csr(examples.vocabulary.weigh(examples.questions.terms))),
+        foretold(domains),
     )
     group, causes = np.unique(grid.group, return_inverse=True)[1], {}
 

@@ -1,6 +1,5 @@
 """Independent pieces of work, in threads or on a Dask cluster, with the same results either way."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -15,10 +14,6 @@ Progress = Callable[[str, int, int], None]
 
 _THREADS = min(joblib.cpu_count(), 6)  # a fit has six tasks, and each thread holds its own arrays
 _CONNECT_TIMEOUT_S = 10
-
-# The search for plans is thousands of small array operations, at each of which threads pass the GIL around.
-# Training is a few large ones. So half the threads search at a time, while the others train.
-SEARCHING = threading.BoundedSemaphore(max(1, _THREADS // 2))
 
 
 def quiet(step: str, done: int, total: int) -> None:
@@ -50,15 +45,10 @@ def _use_one_thread() -> None:
 def run_all(
     function: Callable[..., T], calls: Sequence[tuple[Any, ...]], step: str = "", progress: Progress = quiet
 ) -> list[T]:
-    return list(run_each(function, calls, step, progress))
-
-
-def run_each(
-    function: Callable[..., T], calls: Sequence[tuple[Any, ...]], step: str, progress: Progress
-) -> Iterator[T]:
-    """In order. Later calls go on while the caller works with an earlier one's result."""
+    """The results, in order."""
     progress(step, 0, len(calls))
-    results = joblib.Parallel(return_as="generator")(joblib.delayed(function)(*call) for call in calls)
-    for done, result in enumerate(results, 1):
-        progress(step, done, len(calls))
-        yield result
+    results = []
+    for result in joblib.Parallel(return_as="generator")(joblib.delayed(function)(*call) for call in calls):
+        results.append(result)
+        progress(step, len(results), len(calls))
+    return results

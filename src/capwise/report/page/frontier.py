@@ -7,12 +7,10 @@ from capwise.audit.findings import pooled
 from capwise.report.economics import per_thousand, with_interval
 from capwise.report.page.chart import (
     BLUE,
-    GREEN,
     GREY,
     INK,
     ORANGE,
     PALE,
-    PURPLE,
     SKY,
     VERMILION,
     Chart,
@@ -26,29 +24,25 @@ from capwise.report.page.chart import (
     titled,
 )
 from capwise.report.terminal import percent
+from capwise.study.held_out import FIXED_ARM, ROUTED_CASCADE, ROUTER
 from capwise.study.scorecard import FIXED_FRONTIER, ORACLE
 from capwise.study.whole import Study
-from capwise.train.candidates import Family
 
 # Colour, dash and marker, so that no curve is told by colour alone.
 _STYLES = {
     FIXED_FRONTIER: (INK, "solid", "circle"),
-    Family.ROUTER.value: (ORANGE, "5px,4px", "square"),
-    Family.CASCADE.value: (GREEN, "8px,3px,2px,3px", "triangle-up"),
-    Family.LEARNED_CASCADE.value: (PURPLE, "12px,3px", "triangle-down"),
-    Family.ROUTED_CASCADE.value: (BLUE, "solid", "diamond"),
+    ROUTER: (ORANGE, "5px,4px", "square"),
+    ROUTED_CASCADE: (BLUE, "solid", "diamond"),
     ORACLE: (SKY, "dot", "circle"),
 }
 NAMES = {
     FIXED_FRONTIER: "Best mix of single models",
-    Family.FIXED_ARM.value: "One model",
-    Family.ROUTER.value: "Router",
-    Family.CASCADE.value: "Cascade, rule checks",
-    Family.LEARNED_CASCADE.value: "Cascade, learned checks",
-    Family.ROUTED_CASCADE.value: "Router over cascades",
+    FIXED_ARM: "One model",
+    ROUTER: "Router",
+    ROUTED_CASCADE: "Router over cascades",
     ORACLE: "Oracle",
 }
-_ROUTING = {family.value for family in Family if family.routes}
+_ROUTING = {ROUTER, ROUTED_CASCADE}
 _HEIGHT_PX = 500
 _NEAR = 0.12  # of accuracy under the policy or the baseline, in the closer view
 
@@ -121,7 +115,7 @@ def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
         "hoverinfo": "skip",
     }
     # The oracle's corners are many and have no plan, so only its end is marked.
-    size = [0] * (len(x) - 1) + [7] if kind == ORACLE else 8 if "triangle" in symbol else 6
+    size = [0] * (len(x) - 1) + [7] if kind == ORACLE else 6
     corners = {
         "name": NAMES[kind],
         "legendgroup": kind,

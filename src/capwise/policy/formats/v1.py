@@ -17,14 +17,16 @@ from capwise.answers.loops import loop_score
 from capwise.core.arrays import Floats
 from capwise.core.request import Request, clean_question, content_text
 from capwise.plans.check import Reply
-from capwise.policy import ubjson
+from capwise.policy.formats import ubjson
 from capwise.policy.manifest import Manifest
+from capwise.policy.parts import Parts
 from capwise.predict.billing import Billing
 from capwise.predict.embeddings import MINILM, Embedder
 from capwise.predict.features import Questions
 from capwise.predict.layout import Layout, Prediction
 from capwise.predict.paper import Paper
 from capwise.predict.rows import Rows
+from capwise.predict.scope import Scope
 from capwise.predict.size import text_size
 from capwise.predict.text import STATISTICS, count_terms, statistics
 from capwise.predict.trees import Trees, expit
@@ -43,7 +45,7 @@ _RUNS = re.compile(r"(?P<letters>[^\W\d]+)|\d")
 
 
 def manifest(content: dict[str, Any]) -> dict[str, Any]:
-    """Its policy.json, as today's `Manifest` takes it: a ladder of one point."""
+    """Its policy.json, as format 2 has it: a ladder of one point."""
     entries = dict(enumerate(content["entries"]))
     rule = {
         "plans": [at for at, entry in entries.items() if entry["role"] == "chosen"],
@@ -71,25 +73,34 @@ def _passing_tool_calls(part: Any) -> Any:
     return part | inner | ({"tool_calls": False} if part.get("kind") == "agrees" else {})
 
 
-def read(request: Request) -> Questions:
-    return Questions.of([request.question], [input_tokens(request)])
+@dataclass(frozen=True)
+class _Parts(Parts):
+    learned_check: "Assessor | None" = None
+
+    def read(self, request: Request) -> Questions:
+        return Questions.of([request.question], [self.size(request)])
+
+    def tokens(self, request: Request) -> float:
+        return self.size(request)
+
+    def size(self, request: Request) -> int:
+        if len(request.messages) == 1 and isinstance(request.messages[0].get("content"), str):
+            texts = [clean_question(request.messages[0]["content"])]
+        else:
+            texts = [content_text(turn.get("content")).strip() for turn in request.messages]
+        texts += [json.dumps(turn["tool_calls"]) for turn in request.messages if turn.get("tool_calls")]
+        return sum(map(text_size, texts))
+
+    def assessor(self, models: tuple[str, ...]) -> "Assessor | None":
+        return self.learned_check
 
 
-def input_tokens(request: Request) -> int:
-    if len(request.messages) == 1 and isinstance(request.messages[0].get("content"), str):
-        texts = [clean_question(request.messages[0]["content"])]
-    else:
-        texts = [content_text(turn.get("content")).strip() for turn in request.messages]
-    texts += [json.dumps(turn["tool_calls"]) for turn in request.messages if turn.get("tool_calls")]
-    return sum(map(text_size, texts))
-
-
-def parts(manifest: Manifest, pieces: Pieces) -> dict[str, Any]:
+def parts(manifest: Manifest, pieces: Pieces) -> Parts:
     predictor, accept = None if manifest.method == "fixed" else _predictor(manifest.method, pieces), None
     if isinstance(predictor, Blend) and "accept.rival" in pieces:
         models = tuple(dict.fromkeys(arm.model for arm in manifest.arms))
         accept = Assessor(models, predictor, _under("accept", pieces))
-    return {"billing": Billing(**_under("billing", pieces)), "predictor": predictor, "accept": accept}
+    return _Parts(Billing(**_under("billing", pieces)), predictor, scope=Scope("call"), learned_check=accept)
 
 
 def _predictor(method: str, pieces: Pieces) -> "Blend | PaperRouter":
@@ -216,6 +227,13 @@ class Assessor:
     models: tuple[str, ...]
     blend: Blend
     arrays: Pieces
+    reads_tool_calls = False  # it was fitted letting each through
+
+    def reads_logprob(self, model: str) -> bool:
+        return False
+
+    def likeliest(self, question: str, replies: Sequence[Reply]) -> int:
+        return len(replies) - 1
 
     def assess(self, question: str, reply: Reply, earlier: Sequence[Reply]) -> Floats:
         """Its confidence and its advantage."""

@@ -10,26 +10,32 @@ from capwise.core.arm import Arm
 from capwise.core.price import Price
 from capwise.outcomes.grid import Grid
 from capwise.plans.spec import parse_check
+from capwise.predict.features import Questions
 from capwise.replay.engine import replay, verdicts
 from capwise.replay.inputs import check_warnings
 from capwise.replay.recorded import Recorded
+from capwise.search.replies import Replies
 from capwise.train.examples import Examples
 from capwise.train.limits import LimitedGrid
-from capwise.train.verdicts import Replies
 from tests.plans import ragged
 
 ARMS = [Arm(model, cap) for model in "ab" for cap in (10, 30, 80)]
 
 
+def examples_of(grid, arms):
+    limited = LimitedGrid(grid, arms)
+    return Examples(limited, arms, Questions.of(limited.requests()), np.arange(len(grid)), 0)
+
+
 def examples():
     grid = ragged.grid_of(ragged.ragged_rows(1, questions=60))
-    return Examples(LimitedGrid(grid.take(grid.stack(ARMS, "present").all(axis=1)), ARMS), ARMS)
+    return examples_of(grid.take(grid.stack(ARMS, "present").all(axis=1)), ARMS)
 
 
 def plain(**columns):
     rows = pd.DataFrame({"question": ["p", "p", "q", "q"], "model": ["a", "b"] * 2, "correct": 1, **columns})
     arms = [Arm("a"), Arm("b")]
-    return Examples(LimitedGrid(Grid(read_log(rows), dict.fromkeys("ab", Price(1, 1))), arms), arms)
+    return examples_of(Grid(read_log(rows), dict.fromkeys("ab", Price(1, 1))), arms)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,10 @@ import pytest
 
 from capwise import Policy, fit, replay_policy
 from capwise.core.price import Price
-from capwise.policy.objective import Objective
-from capwise.predict.learned import LIKELIEST
-from capwise.study.prepare import prepare_job
-from capwise.train import search
-from capwise.train.candidates import Learner
-from capwise.train.examples import Split
-from capwise.train.parallel import quiet
+from capwise.plans.check import Finished
+from capwise.plans.plan import Plan, Stage
+from capwise.search import cascades
+from tests.fitting import fitted_on, job_of
 from tests.upstream import completion
 
 SIZE = 300
@@ -48,12 +45,6 @@ def ragged(model, right, random):
     return {"output_tokens": tokens, "logprob": -random.random(), "refused": random.random() < 0.1}
 
 
-def verdicts_of(log, prices, **options):
-    job = prepare_job(log, prices, options, quiet)
-    split = Split.of(job.grid, np.arange(len(job.grid)) % 4 > 0, 0)
-    return Learner(job.replies, split).candidates(1, Objective()).verdicts
-
-
 def serve(policy, log):
     """Each request through `Policy.run`, against a server that gives the recorded replies."""
     rows = {(row.question, row.model): row for row in log.itertuples()}
@@ -80,30 +71,31 @@ def assert_runs_as_replayed(policy, log, tmp_path):
     return replayed
 
 
-def test_the_searchs_totals_are_the_replays():
-    verdicts = verdicts_of(*log_of(ragged, {"a": 0.5, "b": 0.6, "c": 0.9}, [1, 2, 9]), caps=[64, 256])
-    examples, split = verdicts.examples, verdicts.split
-    blocks = search._Blocks(split)
-    scorer, random, kinds = (
-        search._Scorer(verdicts, blocks, examples.cost_usd),
-        np.random.default_rng(0),
-        set(),
-    )
+def mixed_calls(model, right, random):
+    return ragged(model, right, random) | (calling(model, right, random) if random.random() < 0.3 else {})
+
+
+@pytest.mark.parametrize("reply", [ragged, mixed_calls])
+def test_the_searchs_totals_are_the_replays(reply):
+    job = job_of(*log_of(reply, {"a": 0.5, "b": 0.6, "c": 0.9}, [1, 2, 9]), caps=[64, 256], max_stages=2)
+    verdicts, random, kinds = fitted_on(job).candidates.verdicts, np.random.default_rng(0), set()
+    examples, lasts = verdicts.examples, np.arange(len(job.examples.arms))
+    scorer = cascades._Scorer(verdicts, lasts, cascades.Costs(examples.cost_usd, examples.cost_usd))
     for arms in ((0,), (2,), (0, 1), (1, 3), (5, 2)):
-        scored = scorer.score(arms, np.arange(len(examples.arms)), likeliest=True)
-        for index in random.choice(len(scored.index), 25):
-            plan = search._plan(examples, scored.steps(index))
-            run, handicap = verdicts.replay(plan), search._PICKING / np.sqrt(len(split.train))
-            expected = (
-                split.mean(run.score) - handicap * plan.stages[-1].check.picks(),
-                split.mean(run.cost_usd),
+        scored = scorer.score(arms)
+        for start, last in random.permutation(np.argwhere(np.isfinite(scored.score)))[:25]:
+            steps = (*zip(arms, scored.checks[start], strict=True), (last, Finished()))
+            plan = Plan(
+                tuple(Stage(examples.arms[arm].model, examples.arms[arm].cap, check) for arm, check in steps)
             )
-            assert scored.totals[:, :, index].sum(axis=1) == pytest.approx(expected, rel=1e-4)
-            kinds |= {(stage.check.kind, stage.check.picks()) for stage in plan.stages}
+            run = verdicts.replay(plan)
+            expected = examples.mean(run.score), examples.mean(run.cost_usd)
+            assert (scored.score[start, last], scored.cost[start, last]) == pytest.approx(expected, rel=1e-4)
+            kinds |= {stage.check.kind for stage in plan.stages}
             for at, stage in enumerate(plan.stages):  # a model is asked again only after a cut
                 again = [arm for arm in plan.arms[at + 1 :] if arm.model == stage.model]
                 assert not again or (stage.check.kind == "finished" and again[0].cap != stage.max_tokens)
-    assert len(kinds) == 5
+    assert len(kinds) == 4
 
 
 @pytest.mark.parametrize("checks", [["logprob"], ["learned"]])
@@ -125,28 +117,6 @@ def test_the_request_check_is_found_where_requests_have_tools(tmp_path):
     assert assert_runs_as_replayed(policy, log, tmp_path).accuracy > 0.98
 
 
-def test_of_two_like_models_the_likelier_reply_is_served(tmp_path):
-    log, prices = log_of(confident, {"a": 0.7, "b": 0.7}, [1, 1])
-    verdicts = verdicts_of(log, prices)
-    usable = np.ones(len(verdicts.examples.arms), bool)
-    found = search.search(verdicts, usable, verdicts.examples.cost_usd, 2)
-    assert any(plan.stages[-1].check == LIKELIEST for plan in found)
-    picked, score = verdicts.picked((0, len(usable) - 1)), verdicts.examples.score[:, [0, -1]]
-    assert score[np.arange(SIZE), picked][::4].mean() > 0.95 * score.max(axis=1)[::4].mean()
-
-
-def test_a_saved_plan_that_picks_serves_live_what_it_serves_in_the_replay(tmp_path):
-    def hedging(model, right, random):  # a wrong reply often shows it, and a right one seldom does
-        return {"logprob": -random.random() - 0.6 * (not right)}
-
-    log, prices = log_of(hedging, {"a": 0.6, "b": 0.6}, [1, 1])
-    policy = fit(log, prices, budget=1)
-    assert "serve the likeliest right of the replies" in policy.describe()
-    replayed = assert_runs_as_replayed(policy, log, tmp_path)
-    assert replayed.accuracy > 0.75
-    assert (replayed.replay.served[0] & replayed.replay.called[1]).any()
-
-
 def test_thresholds_keep_equal_values_on_the_accepted_side():
-    assert search._cuts(np.array([np.nan, 0.25, 0.25])) == [0.249]
-    assert search._cuts(np.array([np.nan])) == []
+    assert cascades._cuts(np.array([np.nan, 0.25, 0.25])) == [0.249]
+    assert cascades._cuts(np.array([np.nan])) == []

@@ -1,0 +1,1 @@
+"""The search for plans, and tuning a policy to a spend."""
