@@ -11,6 +11,8 @@ from capwise.policy.limits import require_billable
 from capwise.serve.deploying import MODEL_NAME
 from capwise.serve.refusal import Refusal
 
+MAX_METADATA_CHARS = 2**17
+
 # With these, an upstream that is itself a proxy (LiteLLM, OpenRouter) or llama.cpp would let the client
 # pick another host, key, model or cap.
 _REDIRECTING = frozenset(
@@ -45,6 +47,8 @@ def read_chat(body: dict[str, Any], prices: Mapping[str, Price]) -> Chat:
         raise InvalidParameter(
             min(redirecting), "is not allowed: the policy chooses the endpoint, model and cap"
         )
+    if len(str(body.get("metadata"))) > MAX_METADATA_CHARS:  # pins search all of it
+        raise InvalidParameter("metadata", f"is over the limit of {MAX_METADATA_CHARS:,} characters")
     require_billable(body, prices)
     if not isinstance(body.get("stream"), bool | None):
         raise InvalidParameter("stream", "must be true or false")

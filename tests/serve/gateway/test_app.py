@@ -56,6 +56,7 @@ def test_metrics_count_what_the_log_records(serve, upstream):
         ({"max_tokens": True}, 400, "max_tokens"),
         ({"max_completion_tokens": "9"}, 400, "max_completion_tokens"),
         ({"n": 2}, 400, "n"),
+        ({"metadata": {"tags": [0] * 10**5}}, 400, "metadata"),
         ({"best_of": 5}, 400, "best_of"),
         ({"service_tier": "priority"}, 400, "service_tier"),
         ({"messages": QUESTION * 20_001}, 400, "messages"),
