@@ -15,18 +15,20 @@ _PRIOR_REQUESTS = 5  # the forecast's weight in that comparison
 _MAX_CREDIT_REQUESTS = 30  # a cheap night buys no dear morning
 _MAX_DEBT_REQUESTS = 500  # and a long spell over budget is not paid for ever
 
-# One request must not take everybody else down the ladder. So only some of its cost counts at once. Some more
-# is made up slowly, which holds the budget where long replies are common. The rest is never made up.
-_AT_ONCE_REQUESTS = 10
-_DEFERRED_REQUESTS = 50
-_SLOW_REPAY_REQUESTS = 1000
+# One request must not take everybody else down the ladder, so it counts only up to a limit. Where very long
+# replies are part of the traffic, the budget holds only if they count: so the limit is a multiple of the
+# dearest recent request, between these two.
+_LEAST_LIMIT_REQUESTS = 10
+_MOST_LIMIT_REQUESTS = 200
+_TIMES_THE_DEAREST = 3
+_DEAREST_MEMORY_REQUESTS = 1000
 
 
 class Account(NamedTuple):
     balance: float = 0.0  # what was allowed, less what was spent or is expected of requests in flight
     spent: float = 0.0  # lately
     forecast: float = 0.0  # for the same requests
-    deferred: float = 0.0  # spent, and not yet taken from the balance
+    dearest_request: float = 0.0  # lately
 
 
 class Grant(NamedTuple):
@@ -54,33 +56,21 @@ class Controller:
 
     def book(self, account: Account, grant: Grant) -> Account:
         """Before a request, at its expected cost, so that a burst cannot outrun the account."""
-        repaid = account.deferred / _SLOW_REPAY_REQUESTS
-        balance = account.balance + AIM * self.budget - grant.expected - repaid
-        return account._replace(balance=balance, deferred=account.deferred - repaid)
+        return account._replace(balance=account.balance + AIM * self.budget - grant.expected)
 
     def settle(self, account: Account, grant: Grant, cost_usd: float, *, answered: bool) -> Account:
         """After it. A request that got no reply is paid for, but says nothing of what replies cost."""
-        cost, later = self._counted(grant, cost_usd)
-        most_debt, kept = _MAX_DEBT_REQUESTS * self.budget, 1 - 1 / _MEMORY_REQUESTS
-        balance = max(account.balance + grant.expected - cost, -most_debt)
+        cost, kept = min(1000 * cost_usd, self.limit(account, grant)), 1 - 1 / _MEMORY_REQUESTS
+        balance = max(account.balance + grant.expected - cost, -_MAX_DEBT_REQUESTS * self.budget)
         if grant.point == self.dearest or not answered:  # what was saved could not have been spent
             balance = min(balance, _MAX_CREDIT_REQUESTS * self.budget)
-        account = account._replace(balance=balance, deferred=min(account.deferred + later, most_debt))
         if not answered:
-            return account
-        return account._replace(
-            spent=kept * account.spent + cost, forecast=kept * account.forecast + grant.point
-        )
+            return account._replace(balance=balance)
+        faded = account.dearest_request * (1 - 1 / _DEAREST_MEMORY_REQUESTS)
+        dearest = min(max(faded, 1000 * cost_usd), _MOST_LIMIT_REQUESTS * self.budget)
+        return Account(balance, kept * account.spent + cost, kept * account.forecast + grant.point, dearest)
 
-    def uncounted_usd(self, grant: Grant, cost_usd: float) -> float:
-        """The part of a request's cost that is never made up."""
-        return max(cost_usd - self._limit(grant) / 1000 - _DEFERRED_REQUESTS * self.budget / 1000, 0.0)
-
-    def _counted(self, grant: Grant, cost_usd: float) -> tuple[float, float]:
-        """At once, and later."""
-        at_once = min(1000 * cost_usd, self._limit(grant))
-        return at_once, min(1000 * cost_usd - at_once, _DEFERRED_REQUESTS * self.budget)
-
-    def _limit(self, grant: Grant) -> float:
-        """A usual request to the dearest plan counts whole, also at a point that seldom chooses it."""
-        return max(_AT_ONCE_REQUESTS * max(self.budget, grant.expected), self.dearest)
+    def limit(self, account: Account, grant: Grant) -> float:
+        """The most that the request counts for. The rest of its cost is never made up."""
+        seen = min(_TIMES_THE_DEAREST * account.dearest_request, _MOST_LIMIT_REQUESTS * self.budget)
+        return max(_LEAST_LIMIT_REQUESTS * max(self.budget, grant.expected), seen)

@@ -56,8 +56,8 @@ class Ledger:
 
     def settle(self, controller: Controller, grant: Grant, cost_usd: float, *, answered: bool) -> float:
         """After them. Returns the dollars that the budget leaves out."""
-        self._update(lambda account: controller.settle(account, grant, cost_usd, answered=answered))
-        if uncounted_usd := controller.uncounted_usd(grant, cost_usd):
+        before = self._update(lambda account: controller.settle(account, grant, cost_usd, answered=answered))
+        if uncounted_usd := max(cost_usd - controller.limit(before, grant) / 1000, 0.0):
             message = (
                 "One request cost $%.3g. The budget leaves out $%.3g of that, so that other requests keep "
                 "their accuracy: spend will be over the budget by as much."
@@ -70,9 +70,12 @@ class Ledger:
             self._quiet_until[message] = time.monotonic() + _WARN_EVERY_S
             _logger.warning(message, *amounts)
 
-    def _update(self, change: Callable[[Account], Account]) -> None:
+    def _update(self, change: Callable[[Account], Account]) -> Account:
+        """Returns the account as it was."""
         with self._lock:
-            _LAYOUT.pack_into(self._memory, 0, *change(self._account()))
+            before = self._account()
+            _LAYOUT.pack_into(self._memory, 0, *change(before))
+        return before
 
     def _account(self) -> Account:
         return Account(*_LAYOUT.unpack_from(self._memory))
