@@ -90,6 +90,8 @@ def test_a_users_check_judges_tool_calls_and_one_that_it_did_not_accept_is_never
 
     assert outcome(calling("wipe"), calling("read"))[1].step.arm.model == "b"
     assert outcome(calling("wipe"), calling("wipe")) == ("failed", None)
+    older = {"choices": [{"message": {"function_call": {"name": "wipe", "arguments": "{}"}}}]}
+    assert outcome(*[Completion(finish_reason="tool_calls", body=older)] * 2) == ("failed", None)
     assert outcome(calling("wipe"), Completion(fault="busy")) == ("failed", None)
     assert outcome(calling("wipe", "length"), calling("wipe", "length")) == ("failed", None)
 

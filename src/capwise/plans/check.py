@@ -14,7 +14,7 @@ from capwise.answers.extract import canonical, extract_answer, normalise_text
 from capwise.answers.thinking import visible
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Ints
-from capwise.core.completion import Completion
+from capwise.core.completion import Completion, as_dict, first_choice
 from capwise.core.request import Request
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Reply:
             output_tokens=completion.output_tokens,
             tool_call=tool_call,
             columns=columns,
-            tool_calls=ToolCall.all_in(completion.tool_calls),
+            tool_calls=ToolCall.all_in(completion.tool_calls or _function_calls(completion)),
             logprob=completion.logprob,
             refused=completion.refused,
             request=request,
@@ -126,6 +126,12 @@ class Reply:
 
 def calls_tools(completion: Completion) -> bool:
     return bool(completion.tool_calls) or completion.finish_reason == "tool_calls"
+
+
+def _function_calls(completion: Completion) -> list[Any]:
+    """Of the older `functions` API, which must not be a way past a check."""
+    call = as_dict(first_choice(completion.body or {}).get("message")).get("function_call")
+    return [call] if call else []
 
 
 def runnable(calls: Sequence[ToolCall]) -> bool:

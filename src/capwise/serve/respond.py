@@ -56,7 +56,9 @@ class Responder:
             self._held, self._held_from, self._awaits_verdict = [], len(self._run.attempts), False
         self._held.append(self._unfinished(chunk))
         delta = as_dict(choices[0].get("delta"))
-        self._awaits_verdict |= step.checks_tool_calls and bool(delta.get("tool_calls"))
+        self._awaits_verdict |= step.checks_tool_calls and bool(
+            delta.get("tool_calls") or delta.get("function_call")
+        )
         if self._awaits_verdict:
             return
         headers = None
