@@ -8,8 +8,10 @@ from capwise.core.errors import CapwiseError
 from capwise.policy.decisions import Feedback
 from capwise.policy.policy import Policy
 from capwise.serve.monitor import monitor
+from capwise.study.fit import fit
 from tests.serve.records import call, record
 from tests.serve.serving import save_policy
+from tests.tables import PRICES, planted
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)
 
@@ -172,3 +174,43 @@ def test_a_withheld_tool_call_is_no_outage_and_no_success(policy, traffic, write
     lines[0] = lines[0].model_copy(update={"calls": (call("rejected"),)})
     observed = {figure.name: figure.observed for figure in monitor(policy, [write(lines)]).figures}
     assert (observed["error_rate"], observed["exhausted_rate"], observed["accuracy"]) == (0, 1, 0)
+
+
+@pytest.fixture(scope="module")
+def bounded():
+    return fit(planted(), PRICES, max_drop=1, max_stages=1)
+
+
+def served_at(point, policy, count=300, **fields):
+    """Requests that cost what `point` forecasts, and one of the baseline's."""
+    said = {"version": 3, "policy_id": policy.id, "cost_usd": point.forecast.cost_usd} | fields
+    return [record(number, **said) for number in range(count)] + [record(count, **said, group="baseline")]
+
+
+def test_the_limit_and_the_forecast_are_those_of_the_point_that_was_served(bounded, write):
+    policy, other = bounded, bounded.within(max_drop=30)
+    assert other.forecast.cost_usd < 0.7 * policy.forecast.cost_usd
+    logged = {"max_drop_points": 30, "confidence": other.confidence}
+    result = monitor(policy, [write(served_at(other, policy, **logged))])
+    assert (result.canary.limit_points, result.canary.limit_source) == (30, "policy")
+    assert (result.figures[0].forecast, result.figures[0].verdict) == (other.forecast.cost_usd, "ok")
+
+    unsaid = monitor(policy, [write(served_at(other, policy))])
+    assert (unsaid.canary.limit_points, unsaid.figures[0].verdict) == (1, "drift")
+    paced = monitor(policy, [write(served_at(other, policy, operating_point=1.0))], tolerance_points=4)
+    assert (paced.canary.limit_points, paced.canary.limit_source) == (4, "tolerance")
+
+
+def test_a_baseline_other_than_the_policys_is_pointed_out(bounded, write):
+    for model, warned in ((bounded.baseline.model, False), ("another", True)):
+        result = monitor(bounded, [write(served_at(bounded, bounded, 1, model=model))])
+        assert any("limit counts from" in warning for warning in result.warnings) == warned
+
+
+def test_a_forecast_for_whole_tasks_is_compared_by_conversation(bounded, traffic, write, monkeypatch):
+    monkeypatch.setattr(Policy, "unit", "task")
+    lines = traffic("policy", 40, calls=4, policy_id=bounded.id, cost_usd=bounded.forecast.cost_usd / 4)
+    labels = pd.DataFrame({"conversation_id": ["policy-0", "policy-1"], "correct": [1, 0]})
+    cost, success, *_ = monitor(bounded, [write(lines)], labels=labels).figures
+    assert (cost.observed, cost.requests, cost.verdict) == (pytest.approx(cost.forecast), 40, "ok")
+    assert success.observed == 0.5

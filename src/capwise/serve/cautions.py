@@ -23,6 +23,12 @@ def cautions(policy: Policy, requests: pd.DataFrame) -> list[str]:
         found.append(
             f"A figure needs {MIN_CONVERSATIONS} requests from separate conversations to show drift."
         )
+    answering = set(requests["model"][requests["group"] == "baseline"].dropna())
+    if policy.baseline and answering and policy.baseline.model not in answering:
+        found.append(
+            f"The policy's limit counts from {policy.baseline.model}, but the baseline that served is "
+            f"{some(sorted(answering))}."
+        )
     if unknown := int(requests["spend_usd"].isna().sum()):
         found.append(
             f"The cost of {count(unknown, 'request')} is unknown, since a charge had no rate. Costs and the "

@@ -32,8 +32,16 @@ def _served_points(policy: Policy, requests: pd.DataFrame) -> Iterator[tuple[Ope
     # Between two points of the ladder every figure is linear, so the mean budget there stands for all.
     for _, span in budgets.groupby(np.searchsorted(costs, budgets)):
         yield policy.at(float(span.mean())), len(span)
-    if unbudgeted := len(requests) - len(budgets):
-        yield policy.at(), unbudgeted
+    unbudgeted = requests[requests["operating_point"].isna()]
+    for _, alike in unbudgeted.groupby(["limit_points", "confidence"], dropna=False):
+        limit = _unless_saved(alike["limit_points"].iloc[0], policy.max_drop_points)
+        confidence = _unless_saved(alike["confidence"].iloc[0], policy.confidence)
+        yield policy.within(limit, confidence).at(), len(alike)
+
+
+def _unless_saved(logged: float, saved: float | None) -> float | None:
+    """A policy of an older format has its own point, but no bounds to find it by."""
+    return None if pd.isna(logged) or logged == saved else float(logged)
 
 
 def plan_ids(requests: pd.DataFrame, plans: list[Plan]) -> pd.Series:

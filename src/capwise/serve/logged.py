@@ -73,9 +73,8 @@ def _read_requests(
     requests = requests.astype(dict.fromkeys(_FIGURES_OR_NONE, float))
     # A record that names no other point was served at the policy's own.
     as_saved = requests["operating_point"].isna() & requests["limit_points"].isna()
-    objective = policy._manifest.objective
-    if objective and objective.max_drop_points is not None:
-        requests.loc[as_saved, "limit_points"] = objective.max_drop_points
+    if policy.max_drop_points is not None:
+        requests.loc[as_saved, "limit_points"] = policy.max_drop_points
     return requests
 
 

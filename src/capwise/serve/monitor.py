@@ -114,7 +114,7 @@ def monitor(
         forecast = replace(forecast, accuracy=math.nan)
     own, baseline = (requests[requests["group"] == group] for group in ("policy", "baseline"))
     tolerances = {"share": tolerance_points / 100, "usd": cost_tolerance, "s": latency_tolerance}
-    measures = [_measure(name, traffic, forecast, "request") for name in _FIGURES]
+    measures = [_measure(name, traffic, forecast, policy.unit) for name in _FIGURES]
     of_plans = _plan_measures(requests, plans, forecast)
     compared = max(sum(measure.is_comparable for measure in (*measures, *of_plans)), 1)
     figures = tuple(measure.judged(tolerances[measure.unit], compared) for measure in measures)
@@ -140,6 +140,7 @@ def monitor(
         shadow_predicted_cost_usd=float(baseline["predicted_cost_usd"].mean()),
         warnings=(*warnings, *cautions(policy, requests)),
         score_name=policy.score_name,
+        unit=policy.unit,
     )
 
 
