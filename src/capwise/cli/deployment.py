@@ -24,6 +24,15 @@ _Log = Annotated[
     Path, Option("--log", metavar="JSONL", help="The decision log, from the folder that the server runs in.")
 ]
 _NoLog = Annotated[bool, Option("--no-log", help="Keep no decision log.")]
+_MaxDrop = Annotated[
+    float | None,
+    Option(
+        "--max-drop", metavar="POINTS", help="Serve the cheapest point within this drop, with no new fit."
+    ),
+]
+_Confidence = Annotated[
+    float | None, Option("--confidence", metavar="SHARE", help="That the drop holds. Default: as fitted.")
+]
 
 
 @app.command()
@@ -43,6 +52,8 @@ def serve(
             "No request is refused.",
         ),
     ] = None,
+    max_drop: _MaxDrop = None,
+    confidence: _Confidence = None,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Beyond loopback, needs a bearer token in CAPWISE_TOKEN.")
     ] = "127.0.0.1",
@@ -107,6 +118,8 @@ def serve(
             )
         if budget:
             lines.append(f"Budget: ${budget:g} per 1,000 requests.")
+        elif (limit := deployment.policy.max_drop_points) is not None:
+            lines.append(f"Limit: --max-drop {limit:g} at --confidence {deployment.policy.confidence:g}.")
         if mirror:
             models = ", ".join(arm.model for arm in deployment.mirrored)
             lines.append(
@@ -136,6 +149,8 @@ def serve(
         log=None if no_log else log,
         log_prompts=log_prompts,
         budget=budget,
+        max_drop_points=max_drop,
+        confidence=confidence,
         mirror=mirror,
         outcomes=outcomes,
     )
@@ -201,6 +216,8 @@ def export(
     config: _Config = None,
     base_url: _BaseUrl = None,
     api_key_env: _KeyVariable = None,
+    max_drop: _MaxDrop = None,
+    confidence: _Confidence = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write it.")] = Path("capwise-litellm"),
     allow_python: _AllowPython = False,
     log: _Log = Path("decisions.jsonl"),
@@ -225,6 +242,8 @@ def export(
         api_key_env=api_key_env,
         log=None if no_log else log,
         allow_python=allow_python,
+        max_drop=max_drop,
+        confidence=confidence,
     )
     message = (
         f"Wrote {out}. With capwise installed in LiteLLM's environment, run\n"

@@ -117,6 +117,8 @@ class Run:
         """`decision` is what the policy chose, whichever plan was run. `fields` are the driver's own."""
         (status, served), calls = self.outcome(), self.calls
         own: dict[str, Any] = {"group": "policy", "stream": False} | fields
+        if own.get("operating_point") is None:  # a budget's points keep no limit
+            own |= {"max_drop_points": self._policy.max_drop_points, "confidence": self._policy.confidence}
         return Record(
             version=VERSION,
             request_id=self.id,
@@ -218,7 +220,7 @@ def conversation_of(policy: Routing, request: Request, session: str | None = Non
     """
     if named := request.named_conversation:
         return logged_id(named)
-    return hashed_id(f"{request.opening.draw} {sender(request, session)}")
+    return hashed_id(f"{policy.opening(request).draw} {sender(request, session)}")
 
 
 def sender(request: Request, session: str | None = None) -> str:

@@ -36,6 +36,8 @@ def load(tmp_path, upstream):
         ({"canary": 0.1, "shadow": True, "baseline": "large"}, "not both"),
         ({"shadow": True, "baseline": "unheard-of"}, "no price for unheard-of"),
         ({"budget": 0}, "--budget takes dollars"),
+        ({"budget": 1, "confidence": 0.9}, "do not go with --budget"),
+        ({"max_drop_points": 1}, "no bounds"),
         ({"mirror": 0.1}, "--mirror SHARE and --outcomes FILE.jsonl go together"),
         ({"mirror": 5, "outcomes": Path("o.jsonl")}, "--mirror is a share"),
         ({"mirror": 1, "outcomes": Path("o.csv")}, "end its name in .jsonl"),

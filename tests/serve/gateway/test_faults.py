@@ -9,6 +9,7 @@ import pytest
 
 from capwise.core.price import Price
 from capwise.policy import breaker
+from capwise.study.fit import fit
 from tests import makers
 from tests.plans.test_obeys import branching, fitting
 from tests.serve.serving import QUESTION, asking, save_policy, until
@@ -95,6 +96,20 @@ def test_a_failover_shortens_another_models_ids(serve, upstream, stream):
     upstream.script.append(Response("Overloaded.", 503))
     gateway = serve(toml='[models.small]\n[models.large]\nmodel = "gpt-4o"')
     assert gateway.ask(stream, **CASES["foreign-id"]["request"]).results == ["failed", "accepted"]
+
+
+def test_a_tool_loop_stays_with_its_model(serve, upstream, tmp_path):
+    loop = CASES["tool-loop"]
+    fit(Path(__file__).with_name("tool-loop.jsonl.gz"), PRICES, max_stages=1).save(tmp_path / "policy")
+    gateway = serve(policy=tmp_path / "policy")
+    for boat in range(70, 80):
+        upstream.script.extend(Response(loop["upstream"][at]["body"]) for at in (2, 1))
+        asked = loop["request"] | {"messages": asking(f"When does boat {boat} sail?")}
+        message, first = whole(gateway.post(**asked))
+        asked["messages"] += [message, {"role": "tool", "tool_call_id": "call_a1", "content": "12:00"}]
+        second = whole(gateway.post(**asked))[1]
+        assert [call["model"] for call in second["calls"]] == [first["model"]]
+        assert first["conversation_id"] == second["conversation_id"]
 
 
 @pytest.mark.parametrize("writer", makers.MODELS)

@@ -44,10 +44,8 @@ class Deployment:
         """The baseline, if the request is its to answer. In a canary, the policy gets what it cannot take."""
         if self.baseline is None:
             return None
-        who = (
-            sender(chat.request, session) or chat.request.named_conversation or chat.request.opening.question
-        )
-        if draw(who) < self.policy_share:
+        named = sender(chat.request, session) or chat.request.named_conversation
+        if draw(named or self.policy.opening(chat.request).question) < self.policy_share:
             return None
         model = self.baseline.stages[0].model
         if not (reason := self.choices.barred(chat.request).get(model)):
@@ -89,6 +87,7 @@ def load_deployment(settings: Settings, *, may_await_policy: bool = True) -> Dep
         warnings.append(f"{settings.policy} does not exist: fit a policy there, and send SIGHUP to serve it.")
     else:
         policy = Policy.load(settings.policy, allow_python=settings.allow_python)
+        policy = policy.within(settings.max_drop_points, settings.confidence)
     known = [*policy.fitted_models, *listed]
     baseline = Plan.single(Arm.parse(settings.baseline, known)) if settings.baseline else None
     controller = None if awaits else _controller(policy, settings.budget, warnings)
@@ -131,6 +130,11 @@ def load_deployment(settings: Settings, *, may_await_policy: bool = True) -> Dep
 def _controller(policy: Policy, budget: float | None, warnings: list[str]) -> Controller | None:
     if budget is None:
         return None
+    if policy.unit != "request":
+        raise CapwiseError(
+            "--budget counts requests, and this policy was fitted on agents' runs, so it forecasts whole "
+            "tasks: give --budget to fit instead."
+        )
     costs = [1000 * point.forecast.cost_usd for point in policy.ladder if point.forecast]
     if not costs:
         raise CapwiseError("--budget needs a fitted policy, and this one has no forecast of its cost.")

@@ -35,6 +35,8 @@ class Settings:
     log: Path | None = None
     log_prompts: bool = False
     budget: float | None = None
+    max_drop_points: float | None = None
+    confidence: float | None = None
     mirror: float | None = None
     outcomes: Path | None = None
 
@@ -45,6 +47,8 @@ class Settings:
             raise CapwiseError("--log-prompts needs a decision log: drop --no-log.")
         if self.budget is not None and not 0 < self.budget < math.inf:
             raise CapwiseError("--budget takes dollars per 1,000 requests, above 0.")
+        if self.budget is not None and (self.max_drop_points, self.confidence) != (None, None):
+            raise CapwiseError("--max-drop and --confidence do not go with --budget.")
         if (self.mirror is None) != (self.outcomes is None):
             raise CapwiseError("--mirror SHARE and --outcomes FILE.jsonl go together.")
         if self.mirror is not None and not 0 <= self.mirror <= 1:

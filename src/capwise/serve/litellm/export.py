@@ -26,7 +26,7 @@ from pathlib import Path
 
 from capwise.serve.litellm.hook import PolicyHook
 
-hook = PolicyHook(Path(__file__).parent, log={log!r}, allow_python={allow_python!r})
+hook = PolicyHook(Path(__file__).parent, log={log!r}, allow_python={allow_python!r}{limit})
 '''
 # LiteLLM refuses these for a model that it does not know.
 _PASSED_ON = "allowed_openai_params: [reasoning_effort, verbosity]"
@@ -62,9 +62,11 @@ def export_litellm(
     api_key_env: str | None = None,
     log: Path | None = Path("decisions.jsonl"),
     allow_python: bool = False,
+    max_drop: float | None = None,
+    confidence: float | None = None,
 ) -> Export:
     """Write LiteLLM's config, the hook, the models' settings and a copy of the policy. No key is written."""
-    policy = Policy.load(policy_folder, allow_python=allow_python)
+    policy = Policy.load(policy_folder, allow_python=allow_python).within(max_drop, confidence)
     require_servable(policy, policy.plans)
     if MODEL_NAME in policy.fitted_models:
         raise CapwiseError(f"A model in the policy is called {MODEL_NAME}, which is the hook's own name.")
@@ -86,13 +88,15 @@ def export_litellm(
             f"LiteLLM's spend may leave out some rates of {some(inexact)}: usd_per_call, long prompts, "
             "service tiers, audio or tools. The decision log has them."
         )
+    given = {"max_drop": max_drop, "confidence": confidence}
+    limit = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
     with replacing(out, inputs=[policy_folder, *([config] if config else [])]) as folder:
         folder.mkdir()
         policy.save(folder / "policy")
         files = {
             "config.yaml": f"model_list:\n{''.join(entries)}{_POLICY}",
             "models.json": Config(models=models).model_dump_json(indent=2) + "\n",
-            _HOOK_FILE: _HOOK.format(log=log and str(log), allow_python=allow_python),
+            _HOOK_FILE: _HOOK.format(log=log and str(log), allow_python=allow_python, limit=limit),
         }
         for name, content in files.items():
             (folder / name).write_text(content, encoding="utf-8")

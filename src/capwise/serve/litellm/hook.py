@@ -25,10 +25,19 @@ from capwise.serve.litellm.served import Exported, Served
 class PolicyHook(CustomLogger, litellm.CustomLLM):  # type: ignore[misc]
     """Answers requests for the model `capwise`. Each stage is a call to the proxy's own router."""
 
-    def __init__(self, folder: Path, *, log: str | None = None, allow_python: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        log: str | None = None,
+        allow_python: bool = False,
+        max_drop: float | None = None,
+        confidence: float | None = None,
+    ) -> None:
         """`folder` is one that `capwise export --litellm` wrote."""
         super().__init__()
-        policy, settings = Policy.load(folder / "policy", allow_python=allow_python), folder / "models.json"
+        policy = Policy.load(folder / "policy", allow_python=allow_python).within(max_drop, confidence)
+        settings = folder / "models.json"
         require_servable(policy, policy.plans)
         models = validate(Config, json.loads(read_text(settings)), settings).models
         prices, path = serving_prices(policy, models, None), Path(log).absolute() if log else None
