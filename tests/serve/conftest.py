@@ -20,6 +20,8 @@ def reasoning_models(shared, tmp_path_factory):
     folder, path = shared / "data/price-reversal", tmp_path_factory.mktemp("reasoning") / "policy"
     table = pd.read_parquet(folder / "outcomes.parquet")
     held_out = table["question_id"].isin(table.drop_duplicates("question")["question_id"][::20])
-    fit(table[~held_out], folder / "prices.csv").save(path)
+    prices = pd.read_csv(folder / "prices.csv")
+    prices.loc[prices["model"].str.startswith("gemini-3"), "cap_effect"] = "ends_thinking"
+    fit(table[~held_out], prices).save(path)
     # A twentieth is too little to infer this ceiling from.
     return path, read_log(table[held_out].assign(max_tokens=table["model"].map({"MiniMax-M2.5": 2048})))

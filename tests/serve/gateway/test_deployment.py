@@ -15,8 +15,8 @@ EVERY_ADDRESS = "0.0.0.0"
 def load(tmp_path, upstream):
     """Loading opens no port."""
 
-    def deployment(*stages, **settings):
-        policy = save_policy(tmp_path / "policy", *(stages or ["small@8"]))
+    def deployment(*stages, policy=None, **settings):
+        policy = policy or save_policy(tmp_path / "policy", *(stages or ["small@8"]))
         return load_deployment(Settings(policy, **{"base_url": upstream.url, **settings}))
 
     return deployment
@@ -82,15 +82,14 @@ def test_prices_that_differ_from_the_policys_get_a_warning(load, tmp_path, rates
 
 
 def test_a_python_check_is_not_even_imported_unless_allowed(load, tmp_path):
-    mark = tmp_path / "ran"
-    (tmp_path / "rule.py").write_text(
-        f"open({str(mark)!r}, 'w').close()\ndef check(q, r, e):\n    return True\n"
-    )
-    stage = "small@8", f"python:{tmp_path}/rule.py:check"
+    mark, rule = tmp_path / "ran", tmp_path / "rule.py"
+    rule.write_text("def check(q, r, e):\n    return True\n")
+    policy = save_policy(tmp_path / "saved", ("small@8", f"python:{rule}:check"))
+    rule.write_text(f"open({str(mark)!r}, 'w').close()\n{rule.read_text()}")
     with pytest.raises(CapwiseError, match="--allow-python"):
-        load(stage)
+        load(policy=policy)
     assert not mark.exists()
-    load(stage, allow_python=True)
+    load(policy=policy, allow_python=True)
     assert mark.exists()
 
 

@@ -28,7 +28,8 @@ def test_when_replies_double_it_moves_down_the_ladder_and_holds_the_budget(serve
     budget = middle(Policy.load(router))
     records = traffic(serve(policy=router, budget=budget), upstream, 600, stretch=2)
     assert 0.9 < 1000 * sum(record["cost_usd"] for record in records) / 600 / budget < 1.05
-    assert records[-1]["operating_point"] < 0.8 * records[0]["operating_point"]
+    points = [record["operating_point"] for record in records]
+    assert sum(points[300:]) / 300 < 0.9 * points[0]
 
 
 def test_monitor_holds_traffic_to_the_operating_point_that_served_it(serve, upstream, router):

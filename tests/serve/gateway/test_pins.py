@@ -17,7 +17,7 @@ OSLO = Pin("site", "oslo", ("small", "medium"))
 
 def save(folder, *pins):
     manifest, parts = fixed_policy(compose_plan(["large", "medium", "small"]), PRICES)
-    Policy(replace(manifest, pins=pins), parts).save(folder)
+    Policy(replace(manifest, pins=pins), parts).save(folder, drop_pins=True)
     return folder
 
 

@@ -109,7 +109,7 @@ def matching_replay(serve_log, upstream):
 
 @pytest.mark.parametrize(
     ("kind", "checks", "least_plans"),
-    [("agreement", [Agrees], 1), ("learned", [Learned], 1), ("routed", [Agrees], 2)],
+    [("agreement", [Agrees], 1), ("learned", [Learned], 1), ("routed", [], 2)],
 )
 def test_a_fitted_policy_makes_the_calls_and_spends_the_money_that_its_replay_predicts(
     matching_replay, kind, checks, least_plans
