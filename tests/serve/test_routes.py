@@ -1,6 +1,8 @@
 """One request gets one decision, by whichever way it is asked."""
 
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -54,3 +56,11 @@ def test_text_that_is_a_chat_body_is_routed_as_one(cli, folder, team, model):
 def test_other_json_is_a_question_and_a_broken_body_an_error(cli, folder):
     assert cli("route", folder / "policy", '{"a": 1}', "--json").json["question"] == '{"a": 1}'
     assert "The request" in cli("route", folder / "policy", '{"messages": [').err
+
+
+def test_routing_one_request_loads_no_table_library(router):
+    code = f"""import sys
+from capwise.cli.app import app
+app(["route", {str(router)!r}, '[{{"role": "user", "content": "Hi"}}]'], standalone_mode=False)
+assert not {{"pandas", "pyarrow", "scipy"}} & set(sys.modules)"""
+    assert "Predicted" in subprocess.check_output([sys.executable, "-c", code], text=True)

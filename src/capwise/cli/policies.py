@@ -60,7 +60,6 @@ def route(
     from capwise.cli.output import emit, refuse_overwriting
     from capwise.core.errors import CapwiseError
     from capwise.policy.policy import Policy, at_limit
-    from capwise.readers.csv_output import write_csv
     from capwise.report.route import render_route, render_routes
     from capwise.serve.routes import route_file, route_one
 
@@ -76,6 +75,8 @@ def route(
         return
     routes = route_file(loaded, questions, cap=cap, budget=budget, explained=explain)
     if out:
+        from capwise.readers.csv_output import write_csv
+
         write_csv(out, routes.table, inputs=[questions])
     emit(routes, render_routes, as_json)
 

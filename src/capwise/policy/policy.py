@@ -20,12 +20,13 @@ from capwise.plans.rules import Combined, Function, UntrustedFunction
 from capwise.plans.spec import leaves, prepare, python_targets
 from capwise.policy import store
 from capwise.policy.at_cap import best_at_cap
+from capwise.policy.call_cost import CallCost, previous_call
 from capwise.policy.client import AsyncClient, Client, ClientRun, Endpoints, Served, as_request
 from capwise.policy.describe import operating_point
 from capwise.policy.explain import Explanation, explain
 from capwise.policy.forecast import Forecast
 from capwise.policy.ladder import OperatingPoint, StoredPoint, at_budget, cheapest_within, mix
-from capwise.policy.limits import Limits, NoModel, Pin
+from capwise.policy.limits import Limits, NoModel, Pin, dropped_pins
 from capwise.policy.manifest import Manifest
 from capwise.policy.rule import DecisionRule
 from capwise.predict.billing import Billing
@@ -78,16 +79,14 @@ class Policy:
     def save(self, path: str | Path, *, drop_pins: bool = False, inputs: Iterable[Path] = ()) -> None:
         """Write the folder, replacing an earlier policy only once the new one is whole.
 
-        Replacing one that has a pin which this one lacks takes `drop_pins`. The folder holds hashed words of
-        the log, and is no more open than the files in `inputs`.
+        Replacing one with a pin that this one lacks or widens takes `drop_pins`. The folder holds hashed
+        words of the log, and is no more open than the files in `inputs`.
         """
-        kept = {(pin.key.casefold(), pin.value.casefold()) for pin in self.pins}
-        for pin in () if drop_pins else store.stored_pins(Path(path)):
-            if (pin.key.casefold(), pin.value.casefold()) not in kept:
-                raise CapwiseError(
-                    f"The policy in {path} has the pin {pin.key}={pin.value}, and this one has not: give it "
-                    f"too, or drop it with --pin {store.NO_PINS} (in Python, drop_pins=True)."
-                )
+        if not drop_pins and (dropped := dropped_pins(store.stored_pins(Path(path)), self.pins)):
+            raise CapwiseError(
+                f"The policy in {path} has the pin {dropped[0].key}={dropped[0].value}, which this one lacks "
+                f"or widens: give it too, or drop it with --pin {store.NO_PINS} (in Python, drop_pins=True)."
+            )
         store.save(Path(path), self._manifest, self._parts, inputs)
 
     def within(self, max_drop: float | None = None, confidence: float | None = None) -> "Policy":
@@ -158,8 +157,9 @@ class Policy:
     ) -> Served:
         """Run the request's whole plan: its calls, its checks, and failover if a model is down.
 
-        `call(body)` sends a chat body and returns the completion, as a dict or an SDK's object. Whatever it
-        raises is a failed call. `log` is a decision log to append to, which `monitor` reads.
+        `call(body)` sends a chat body and returns the completion, as a dict or an SDK's object. What it
+        raises is a failed call, but a bug such as a NameError or a TypeError is raised again. `log` is a
+        decision log to append to, which `monitor` reads.
         """
         return ClientRun(self, self._endpoints, request, budget=budget, log=log).run(call)
 
@@ -336,13 +336,22 @@ class Policy:
             allowed &= np.array([arm.model in models for arm in self.arms])[self._stage_arm].all(axis=0)
             if not allowed[[*rule.listed, *self._alone]].any():
                 raise NoModel("None of the models that can take this request is available.")
+        cost_usd, before, scope = prediction.cost_usd[0], previous_call(request), self._parts.scope
+        by_call = self._parts.predictor and self.unit == "request" and scope.unit != "call"
+        if by_call and (before or scope.later_tokens):
+            then = prediction
+            if before and len(scope.prefix(before).messages) != len(scope.prefix(request).messages):
+                then = self._predict(self._parts.read(before))
+            warm_model = self._plans[next(rule.ranked(then, allowed, self._alone))].stages[0].model
+            call = CallCost(self.arms, self._manifest.prices, self._parts.billing, self._stage_arm)
+            cost_usd = call.of(request, asked.tokens[0], cost_usd, warm_model)
         for plan in rule.ranked(prediction, allowed, self._alone):
             note = ""
             if plan not in (rule.plans if familiar else (rule.safe,)):
                 note = "The usual plan calls a model that cannot take this request."
             elif not familiar and rule.plans != (rule.safe,):
                 note = "The request is unlike the training data, so it gets a fixed plan and no routing."
-            figures = float(prediction.success[0, plan]), float(prediction.cost_usd[0, plan])
+            figures = float(prediction.success[0, plan]), float(cost_usd[plan])
             yield Decision(self._plans[plan].stages, *figures, familiar, self._parts.size(request), note)
 
     def _allowed(self, request: Request) -> Bools:

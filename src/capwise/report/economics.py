@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 
 from capwise.report.terminal import percent, points, table, text, usd
-from capwise.study.economics import Economics
-from capwise.study.estimate import Estimate
+
+if TYPE_CHECKING:  # `route` uses the helpers here, and must not load pandas
+    from capwise.study.economics import Economics
+    from capwise.study.estimate import Estimate
 
 _MAX_ROWS = 8
 _SHORTEST_TIME_S = 1e-6
@@ -34,7 +36,7 @@ def spaced(parts: Iterable[RenderableType]) -> RenderableType:
     return Group(*[piece for part in parts for piece in ("", part)][1:])
 
 
-def render_economics(result: Economics) -> RenderableType:
+def render_economics(result: "Economics") -> RenderableType:
     values = vars(result)
     months = [
         (label, *(usd(values[name + end]) for end in ("", "_low", "_high")))
@@ -50,12 +52,12 @@ def render_economics(result: Economics) -> RenderableType:
     return spaced([*parts, *([text(words)] if words else []), *_tables(result)])
 
 
-def sentences(result: Economics) -> list[str]:
+def sentences(result: "Economics") -> list[str]:
     """Where the cascade breaks even, and what its checks cost."""
     return [*_break_even(vars(result), result.escalation_rate), *_check(result)]
 
 
-def render_estimate(result: Estimate) -> RenderableType:
+def render_estimate(result: "Estimate") -> RenderableType:
     rows = [
         ("Accuracy", percent(result.accuracy), percent(result.baseline_accuracy)),
         ("Escalation rate", percent(result.escalation_rate), ""),
@@ -102,7 +104,7 @@ def _break_even(values: Mapping[str, Any], escalation_rate: float) -> Iterator[s
         yield f"It breaks even if {rate} of requests escalate{past}; {percent(escalation_rate)} do."
 
 
-def _check(result: Economics) -> Iterator[str]:
+def _check(result: "Economics") -> Iterator[str]:
     if not result.checks_per_question:
         return
     stated = result.assumptions
@@ -119,7 +121,7 @@ def _check(result: Economics) -> Iterator[str]:
         yield f"At {usd(result.break_even_check_cost_usd)} each they would use up the saving."
 
 
-def _tables(result: Economics) -> Iterator[RenderableType]:
+def _tables(result: "Economics") -> Iterator[RenderableType]:
     if len(prices := result.price_sensitivity):
         swing = (prices["saving_if_doubled"] - prices["saving_if_halved"]).abs().fillna(0)
         yield table(

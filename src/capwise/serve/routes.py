@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from capwise.collect.questions import read_questions
 from capwise.core.errors import CapwiseError
 from capwise.core.files import plain, read_text
 from capwise.core.request import Request, RequestLike
@@ -16,9 +14,10 @@ from capwise.policy.explain import Explanation
 from capwise.policy.ladder import budget_warnings
 from capwise.policy.limits import NoModel, left_out
 from capwise.policy.policy import Policy
-from capwise.readers.delimited import column_name
-from capwise.readers.requests import stored_request
 from capwise.readers.streams import parse_json
+
+if TYPE_CHECKING:  # routing one request must not load pandas, nor the readers that do
+    import pandas as pd
 
 _CHAT = re.compile(r'\ufeff?\s*(\{.*"messages"\s*:|\[\s*\{.*"role"\s*:)', re.DOTALL)
 
@@ -48,7 +47,9 @@ class Routes:
     warnings: tuple[str, ...]
 
     @property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
         frame = pd.DataFrame(map(vars, self.routes)).drop(columns=["description", "stages", "explanation"])
         return frame.astype({"max_tokens": "Int64"})
 
@@ -95,6 +96,8 @@ def route_file(
         if not asked:
             raise CapwiseError(f"{path} has no questions.")
     else:
+        from capwise.collect.questions import read_questions
+
         questions = read_questions(path)
         asked, warnings = _requests(questions.table, policy.metadata_keys), list(questions.warnings)
     routes, refusals = [], []
@@ -115,8 +118,11 @@ def _typed(text: str) -> Request:
     return Request.of(parse_json(text.lstrip("\ufeff"), "The request") if _CHAT.match(text) else text)
 
 
-def _requests(table: pd.DataFrame, keys: Sequence[str]) -> list[tuple[str | None, RequestLike]]:
+def _requests(table: "pd.DataFrame", keys: Sequence[str]) -> list[tuple[str | None, RequestLike]]:
     """Columns that the policy decides by go into each request's metadata, as in a replay."""
+    from capwise.readers.delimited import column_name
+    from capwise.readers.requests import stored_request
+
     columns = {key: column_name(key) for key in keys if column_name(key) in table}
     return [
         (
