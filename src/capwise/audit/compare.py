@@ -19,6 +19,7 @@ from capwise.audit.selection import Run, Selection, select
 from capwise.audit.stages import ROLES, Tryout, arm_rows, cascade_rows, cost_per_success, try_out
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.wording import some
@@ -34,8 +35,8 @@ from capwise.replay.recorded import Recorded
 _NOTABLE = 0.05
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayed):
     """Figures are on the questions that both arms have an outcome for. docs/compare.md describes them."""
 
     factors: tuple[Factor, ...]  # what differs between the arms

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import count, some
 from capwise.outcomes.cautions import MEASURES_THE_CAP, cautions, ceiling_warning
@@ -22,8 +23,8 @@ _GRAVE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Audit:
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit(Displayed):
     """Tidy frames. A missing `domain` means all domains together; a missing `cap` means as recorded.
 
     Frames that need labels are empty for a log without them. docs/audit.md describes them.

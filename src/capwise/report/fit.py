@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from capwise.core.wording import count, some
 from capwise.policy.forecast import Standing
 from capwise.policy.objective import in_points
+from capwise.policy.policy import Policy
 from capwise.replay.intervals import ratio
 from capwise.report.cascade import (
     Figure,
@@ -48,6 +49,19 @@ def render_fit(fit: Fit, folder: Path) -> RenderableType:
             Group(text(" ".join(fit.notes), "dim"), text(f"Saved policy {fit.policy_id} in {folder}")),
         ]
     )
+
+
+def render_policy(policy: Policy) -> RenderableType:
+    """From what a saved policy stores."""
+    head = Group(text(f"Policy {policy.id}: a {policy.at().family}", "bold"), text(policy.describe()))
+    if (stated := policy.forecast) is None:
+        return head
+    figures = (
+        f"{policy.score_name} {with_interval(vars(stated), 'accuracy', percent)}, at "
+        f"{with_interval(vars(stated), 'cost_usd', per_thousand)} per 1,000 {policy.unit}s"
+    )
+    case = [f"Forecast: {figures}.", *([_against(stated, policy.score_name)] if stated.baseline else [])]
+    return spaced([head, text(" ".join(case))])
 
 
 def promise(fit: Fit) -> str:

@@ -22,9 +22,9 @@ from capwise.report.terminal import percent, table, text, usd
 from capwise.study.whole import Study
 
 SHOWN_WARNINGS = 3
+SCREEN_LINES = 24
 
 _PAGE, _RESULTS, _POLICY = "report.html", "results.json", "policy"
-_SCREEN_LINES = 24
 
 
 def require_writable(folder: Path) -> None:
@@ -51,10 +51,10 @@ class Summary:
     """Printed by rich. The plans get the lines that the rest leaves of a screen."""
 
     study: Study
-    folder: Path
+    folder: Path | None = None  # where it was written, if it was
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        study, advice = self.study, recommend(self.study, self.folder / _POLICY)
+        study, advice = self.study, recommend(self.study, (self.folder or Path()) / _POLICY)
         hidden = len(study.warnings) - SHOWN_WARNINGS
         more = f", with {count(hidden, 'more warning')}" if hidden > 0 else ""
         headline = text(advice.headline, "bold")
@@ -66,10 +66,13 @@ class Summary:
             *([text(f"Your cascade: {_stages(study.cascade.plan)}.")] if study.cascade else []),
             text(against_oracle(study)),
             text(" ".join(study.notes), "dim"),
-            text(f"Report: {self.folder / _PAGE}{more}"),
-            text(f"Next: {advice.command}", "bold"),
+            *(
+                [text(f"Report: {self.folder / _PAGE}{more}"), text(f"Next: {advice.command}", "bold")]
+                if self.folder
+                else []
+            ),
         )
-        room = max(_SCREEN_LINES - len(console.render_lines(Group(headline, rest), options)), 1)
+        room = max(SCREEN_LINES - len(console.render_lines(Group(headline, rest), options)), 1)
         lines = [f"{share:4.0%}  {_in_short(plan)}" for plan, share in advice.plans]
         if len(lines) > room:
             others = advice.plans[room - 1 :]

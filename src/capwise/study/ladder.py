@@ -1,12 +1,14 @@
 """What else the saved policy offers: other budgets, other limits, and what more data would buy."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from capwise.core.errors import CapwiseError
 from capwise.policy.ladder import OperatingPoint, cheapest_within
 from capwise.policy.objective import DEFAULT_DROP_POINTS, DROP
 from capwise.policy.policy import Policy
@@ -76,6 +78,15 @@ def ladder_table(choice: Choice, policy: Policy) -> pd.DataFrame:
     return table.assign(budget_usd_per_1000=1000 * table["cost_usd"]).sort_values(
         "cost_usd", ignore_index=True
     )
+
+
+def at_limits(policy: Policy) -> dict[float, Policy]:
+    """The policy at its own limit, and at each other that it can keep. One without bounds keeps none."""
+    own, found = [] if policy.max_drop_points is None else [policy.max_drop_points], {}
+    for limit in (*own, *_OTHER_LIMITS):
+        with suppress(CapwiseError):
+            found[limit] = policy.within(limit)
+    return found
 
 
 def limits_table(choice: Choice, policy: Policy) -> pd.DataFrame:

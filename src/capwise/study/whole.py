@@ -9,6 +9,7 @@ import pandas as pd
 
 from capwise.audit.findings import Audit
 from capwise.audit.run import audit_log
+from capwise.core.display import Displayed
 from capwise.core.wording import some
 from capwise.outcomes.log import Log, Source
 from capwise.outcomes.read import LogSource, read_log
@@ -32,8 +33,8 @@ from capwise.train.parallel import Progress, quiet, workers
 _AUDIT_LEAD = 2  # of the audit's warnings, those that come before the fit's
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
+@dataclass(frozen=True, eq=False, repr=False)
+class Study(Displayed):
     """What results.json holds."""
 
     format: str = field(default="capwise-study", kw_only=True)

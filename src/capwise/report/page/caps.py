@@ -1,6 +1,6 @@
 """What the cap does to each model, and what kinds of outcome each has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,12 @@ from capwise.report.page.chart import (
     Json,
     hover,
     hovering,
+    label,
     row_chart,
     rows,
     titled,
 )
 from capwise.report.terminal import percent
-from capwise.study.whole import Study
 
 _MODEL_COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
 _KIND_COLOURS = dict(zip(KINDS, (BLUE, PALE, PURPLE, ORANGE, INK), strict=True))
@@ -41,19 +41,19 @@ _MEASURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
 )
 
 
-def model_colours(study: Study) -> dict[str, str]:
-    """Most accurate first. The few colours go to the best model, then to the policy's."""
-    ranked = list(by_accuracy(study.audit)["model"])
-    wanted = dict.fromkeys([ranked[0], *study.policy.models, *ranked])
+def model_colours(audit: Audit, used: Sequence[str] = ()) -> dict[str, str]:
+    """Most accurate first. The few colours go to the best model, then to those `used`."""
+    ranked = list(by_accuracy(audit)["model"])
+    wanted = dict.fromkeys([ranked[0], *used, *ranked])
     coloured = sorted(list(wanted)[: len(_MODEL_COLOURS)], key=ranked.index)
     return dict.fromkeys(ranked, PALE) | dict(zip(coloured, _MODEL_COLOURS, strict=False))
 
 
-def cap_charts(audit: Audit, colours: dict[str, str], score: str) -> list[Chart]:
-    """One for each measure that the log has."""
+def cap_charts(audit: Audit, colours: dict[str, str], *, legend: bool = False) -> list[Chart]:
+    """One for each measure that the log has. The page has one key for them all, in place of legends."""
     curves, charts = _with_reversals(audit), []
     cap_axis = titled("Cap, in tokens", type="log", tickvals=_ticks(curves["cap"].tolist()), tickformat=",")
-    for name, title, show in (("accuracy", score, percent), *_MEASURES):
+    for name, title, show in (("accuracy", audit.score_name.capitalize(), percent), *_MEASURES):
         known = curves.dropna(subset=name)
         if known.empty:
             continue
@@ -64,12 +64,13 @@ def cap_charts(audit: Audit, colours: dict[str, str], score: str) -> list[Chart]
         known = known.assign(y=y)
         traces = [
             _line(known[known["model"] == model], position, colour, name, title, show)
+            | {"name": label(model)}
             for position, (model, colour) in enumerate(colours.items())
         ]
         traces.sort(key=lambda trace: trace["line"]["color"] != PALE)
         if name == "accuracy":
             traces.append(_rings(known[known["overtakes"] != ""]))
-        layout = {"xaxis": cap_axis, "yaxis": axis, "showlegend": False}
+        layout = {"xaxis": cap_axis, "yaxis": axis, "showlegend": legend}
         charts.append(Chart(f"cap-{name}", title, traces, layout, 300))
     return charts
 
@@ -125,6 +126,7 @@ def _with_reversals(audit: Audit) -> pd.DataFrame:
 def _rings(points: pd.DataFrame) -> Json:
     size = np.where(points["changes_leader"], 17, 10)
     return {
+        "name": "Reversal",
         "mode": "markers",
         "x": points["cap"].astype(float),
         "y": points["y"],

@@ -23,6 +23,7 @@ _HOVER_CHARS = 44  # fits a phone
 _HOVER_LINES = 8
 _NAME_CHARS = 22
 _ROW_PX = 32
+_TITLE_PX = 110  # with room for a legend under it
 _MOST_ROWS = 20
 # Plotly reads %{...} as a template, and $...$ as TeX. It decodes entities after both.
 _SIGILS = str.maketrans({"%": "&#37;", "$": "&#36;"})
@@ -65,6 +66,16 @@ class Chart:
             "layout": {"template": {"layout": shared}, **self.layout},
             "views": [vars(view) for view in self.views],
         }
+
+    @property
+    def standalone(self) -> Json:
+        """The figure outside the page, which would give it its title, its height and its first view."""
+        layout = self.figure["layout"]
+        for axis, changes in self.views[0].axes.items() if self.views else ():
+            layout[axis] = layout[axis] | changes
+        title = {"text": label(self.title), "yref": "container", "y": 0.98, "yanchor": "top"}
+        frame = {"title": title, "height": self.height_px + _TITLE_PX, "margin": {"t": _TITLE_PX}}
+        return {"data": self.traces, "layout": layout | frame | {"dragmode": "zoom"}}
 
 
 def rows(frame: pd.DataFrame) -> list[Any]:

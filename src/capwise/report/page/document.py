@@ -17,7 +17,8 @@ from capwise.predict.learned import Learned
 from capwise.report import audit, economics, terminal
 from capwise.report.page import caps, domains, frontier, predictions, sensitivity
 from capwise.report.page.chart import rows
-from capwise.report.page.what_if import ladder_chart, what_if
+from capwise.report.page.ladder import ladder_chart
+from capwise.report.page.what_if import what_if
 from capwise.report.recommendation import against_oracle, condition, recommend
 from capwise.study.whole import Study
 
@@ -28,7 +29,7 @@ def render_page(study: Study, policy: Path = Path("policy")) -> str:
     """Write the result as UTF-8. `policy` is the folder that the page's commands name."""
     own = (files(_PACKAGE) / "templates" / name for name in ("charts.js", "what-if.js"))
     scripts = [get_plotlyjs(), *(script.read_text("utf-8") for script in own)]
-    colours, score = caps.model_colours(study), study.fit.score_name.capitalize()
+    colours, score = caps.model_colours(study.audit, study.policy.models), study.fit.score_name.capitalize()
     return (
         _environment()
         .get_template("page.html")
@@ -41,12 +42,13 @@ def render_page(study: Study, policy: Path = Path("policy")) -> str:
                 isinstance(stage.check, Learned) for plan in study.policy.plans for stage in plan.stages
             ),
             what_if=what_if(study, policy),
-            ladder=ladder_chart(study),
+            ladder=ladder_chart(study.policy),
             against_oracle=against_oracle(study),
-            frontier=frontier.frontier_chart(study),
+            frontier=frontier.frontier_chart(study.evaluation, study.fit),
+            cascade_chart=study.cascade and frontier.cascade_chart(study.cascade),
             method_names=frontier.NAMES,
             colours=colours,
-            cap_charts=caps.cap_charts(study.audit, colours, score),
+            cap_charts=caps.cap_charts(study.audit, colours),
             kinds=caps.kinds_chart(study.audit),
             by_domain=domains.domain_table(study),
             transfer=domains.transfer_chart(study),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from capwise.audit.compare import Comparison
 from capwise.report.economics import with_interval
 from capwise.report.page.chart import (
     BLUE,
@@ -19,10 +20,12 @@ from capwise.report.page.chart import (
     rows,
     titled,
 )
-from capwise.report.terminal import points
+from capwise.report.terminal import percent, points
+from capwise.study.replay import PolicyReplay
 from capwise.study.whole import Study
 
 _GAIN = "trained_arm_gain"
+_ALL = "All domains"
 
 
 def domain_table(study: Study) -> pd.DataFrame:
@@ -50,6 +53,25 @@ def transfer_chart(study: Study) -> Chart | None:
     )
 
 
+def change_chart(result: Comparison) -> Chart:
+    table = pd.DataFrame(
+        [{"domain": _ALL, **vars(result.paired)}, *rows(result.domains.sort_values("change"))]
+    )
+    traces = [_dots(table, "Change", "change", points, {"color": BLUE})]
+    title = f"Change in {result.score_name}"
+    axis = titled(title, tickformat="+.1~%", zeroline=True, zerolinecolor=INK, rangemode="tozero")
+    names = f"From {result.paired.baseline} to {result.paired.candidate}"
+    return row_chart("change", names, list(table["domain"]), traces, {"xaxis": axis})
+
+
+def accuracy_chart(result: PolicyReplay) -> Chart:
+    each = rows(result.domains.sort_values("accuracy")) if len(result.domains) > 1 else []
+    table, score = pd.DataFrame([{"domain": _ALL, **vars(result)}, *each]), result.score_name.capitalize()
+    traces = [_dots(table, score, "accuracy", percent, {"color": BLUE})]
+    layout = {"xaxis": titled(score, tickformat=".1~%")}
+    return row_chart("accuracy", f"Policy {result.policy_id}", list(table["domain"]), traces, layout)
+
+
 def _dots(
     table: pd.DataFrame, name: str, column: str, show: Callable[[float], str], marker: Json, shift: float = 0
 ) -> Json:
@@ -65,7 +87,7 @@ def _dots(
             hover(
                 row["domain"],
                 f"{name}: {with_interval(row, column, show)}",
-                f"Questions: {row['questions']:,}",
+                f"Questions: {row['questions']:,.0f}",
             )
             for row in rows(table)
         ),

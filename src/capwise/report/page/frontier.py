@@ -24,9 +24,11 @@ from capwise.report.page.chart import (
     titled,
 )
 from capwise.report.terminal import percent
+from capwise.study.cascade import Cascade
+from capwise.study.evaluate import Evaluation
+from capwise.study.fit import Fit
 from capwise.study.held_out import FIXED_ARM, ROUTED_CASCADE, ROUTER
 from capwise.study.scorecard import FIXED_FRONTIER, ORACLE
-from capwise.study.whole import Study
 
 # Colour, dash and marker, so that no curve is told by colour alone.
 _STYLES = {
@@ -43,18 +45,23 @@ NAMES = {
     ORACLE: "Oracle",
 }
 _ROUTING = {ROUTER, ROUTED_CASCADE}
+_IDEAL = {"color": SKY, "symbol": "diamond", "size": 11}
 _HEIGHT_PX = 500
 _NEAR = 0.12  # of accuracy under the policy or the baseline, in the closer view
 
 
-def frontier_chart(study: Study) -> Chart:
-    arms, curves = pooled(study.evaluation.arms), study.evaluation.curves
-    held_out, standing, score = study.fit.held_out, study.fit.standing, study.fit.score_name.capitalize()
+def frontier_chart(evaluation: Evaluation, fit: Fit | None = None) -> Chart:
+    """The star is the saved policy if there is a `fit`, and otherwise the policies of the folds."""
+    arms, curves, score = pooled(evaluation.arms), evaluation.curves, evaluation.score_name.capitalize()
+    policy = vars(fit.held_out) if fit else rows(pooled(evaluation.policy))[0]
+    bases = rows(arms[arms["arm"] == evaluation.baseline])
+    if fit:
+        bases = [{"accuracy": fit.standing.baseline_accuracy, "cost_usd": fit.standing.baseline_cost_usd}]
     marked = pd.DataFrame(
         [
-            (held_out.cost_usd_low, held_out.accuracy_low),
-            (held_out.cost_usd_high, held_out.accuracy_high),
-            (standing.baseline_cost_usd, standing.baseline_accuracy),
+            (policy["cost_usd_low"], policy["accuracy_low"]),
+            (policy["cost_usd_high"], policy["accuracy_high"]),
+            *((base["cost_usd"], base["accuracy"]) for base in bases),
         ],
         columns=["cost_usd", "accuracy"],
     )
@@ -62,9 +69,9 @@ def frontier_chart(study: Study) -> Chart:
     scale = CostScale(drawn["cost_usd"])
     traces = [
         _arms(arms, scale),
-        *(trace for kind in _STYLES for trace in _hull(study, kind, scale)),
-        baseline_marker(study, scale),
-        _policy(study, scale),
+        *(trace for kind in _STYLES for trace in _hull(curves, kind, scale)),
+        *(baseline_marker(evaluation.baseline, base["accuracy"], base["cost_usd"], scale) for base in bases),
+        _star("Policy to deploy" if fit else "Chosen policy", policy, scale),
     ]
 
     def view(name: str, floor: float) -> View:
@@ -77,10 +84,37 @@ def frontier_chart(study: Study) -> Chart:
     if lowest < near - _NEAR:
         views.insert(0, view("Near the policy", near))
     layout = {
-        "xaxis": titled("Cost per 1,000 requests (log scale)"),
+        "xaxis": titled(f"Cost per 1,000 {fit.unit if fit else 'question'}s (log scale)"),
         "yaxis": titled(score, tickformat=".0%"),
     }
     return Chart("frontier", f"{score} against cost", traces, layout, _HEIGHT_PX, views)
+
+
+def cascade_chart(result: Cascade) -> Chart:
+    """A cascade beside each of its models alone, and beside itself with a check that is never wrong."""
+    alone, score = result.alone, result.score_name.capitalize()
+    perfect = [result.perfect_checker] if result.perfect_checker and len(result.plan.stages) > 1 else []
+    costs = [
+        *alone["cost_usd"],
+        result.cost_usd_low,
+        result.cost_usd_high,
+        *(one.cost_usd for one in perfect),
+    ]
+    scale, base = CostScale(costs), rows(alone[alone["arm"] == result.baseline])[0]
+    traces = [
+        _arms(alone, scale),
+        baseline_marker(result.baseline, base["accuracy"], base["cost_usd"], scale),
+        *(
+            _marker("With a perfect checker", "", one.accuracy, one.cost_usd, scale, _IDEAL)
+            for one in perfect
+        ),
+        _star("This cascade", vars(result), scale),
+    ]
+    layout = {
+        "xaxis": titled(f"Cost per 1,000 {result.unit}s (log scale)", **scale.axis(costs)),
+        "yaxis": titled(score, tickformat=".1~%"),
+    }
+    return Chart("cascade", "The cascade beside each model alone", traces, layout)
 
 
 def _arms(arms: pd.DataFrame, scale: CostScale) -> Json:
@@ -90,15 +124,16 @@ def _arms(arms: pd.DataFrame, scale: CostScale) -> Json:
         "x": scale.place(arms["cost_usd"]),
         "y": arms["accuracy"],
         "marker": {"color": PALE, "size": 7, "line": {"color": GREY, "width": 1}},
-        **hovering(
-            hover(row["arm"], *_with_intervals(row), f"Truncated {percent(row['truncation_rate'])}")
-            for row in rows(arms)
-        ),
+        **hovering(hover(row["arm"], *_with_intervals(row), _truncated(row)) for row in rows(arms)),
     }
 
 
-def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
-    points = study.evaluation.curves[study.evaluation.curves["policy"] == kind]
+def _truncated(row: Json) -> str:
+    return f"Truncated {percent(row['truncation_rate'])}" if "truncation_rate" in row else ""
+
+
+def _hull(curves: pd.DataFrame, kind: str, scale: CostScale) -> list[Json]:
+    points = curves[curves["policy"] == kind]
     if points.empty:
         return []
     colour, dash, symbol = _STYLES[kind]
@@ -111,7 +146,7 @@ def _hull(study: Study, kind: str, scale: CostScale) -> list[Json]:
         "mode": "lines",
         "x": between,
         "y": np.interp(between, x, points["accuracy"]),
-        "line": {"color": colour, "dash": dash, "width": 3 if kind == study.fit.family else 1.6},
+        "line": {"color": colour, "dash": dash, "width": 2},
         "hoverinfo": "skip",
     }
     # The oracle's corners are many and have no plan, so only its end is marked.
@@ -138,33 +173,34 @@ def _plan(kind: str, plan: str) -> str:
     return f"{'Commonest plan' if kind in _ROUTING else 'Plan'}: {plan}"
 
 
-def baseline_marker(study: Study, scale: CostScale) -> Json:
-    standing = study.fit.standing
-    figures = _plain(standing.baseline_accuracy, standing.baseline_cost_usd)
+def baseline_marker(name: str, accuracy: float, cost_usd: float, scale: CostScale) -> Json:
+    style = {"color": INK, "symbol": "square-open", "size": 15, "line": {"width": 2}}
+    return _marker("Baseline", name, accuracy, cost_usd, scale, style)
+
+
+def _marker(name: str, detail: str, accuracy: float, cost_usd: float, scale: CostScale, style: Json) -> Json:
     return {
-        "name": "Baseline",
+        "name": name,
         "mode": "markers",
-        "x": scale.place([standing.baseline_cost_usd]),
-        "y": [standing.baseline_accuracy],
-        "marker": {"color": INK, "symbol": "square-open", "size": 15, "line": {"width": 2}},
-        **hovering([hover("Baseline", standing.baseline, *figures)]),
+        "x": scale.place([cost_usd]),
+        "y": [accuracy],
+        "marker": style,
+        **hovering([hover(name, detail, *_plain(accuracy, cost_usd))]),
     }
 
 
-def _policy(study: Study, scale: CostScale) -> Json:
-    held_out, plans = study.fit.held_out, study.fit.plans
-    x, low, high = scale.place([[held_out.cost_usd], [held_out.cost_usd_low], [held_out.cost_usd_high]])
-    y = np.array([held_out.accuracy])
-    plan = f"{'Plan' if len(plans) == 1 else 'Commonest plan'}: {plans['plan'].iloc[0]}"
+def _star(name: str, figures: Json, scale: CostScale) -> Json:
+    x, low, high = scale.place([[figures[f"cost_usd{end}"]] for end in ("", "_low", "_high")])
+    y = np.array([figures["accuracy"]])
     return {
-        "name": "Policy to deploy",
+        "name": name,
         "mode": "markers",
         "x": x,
         "y": y,
         "marker": {"color": VERMILION, "symbol": "star", "size": 17, "line": {"color": "white", "width": 1}},
         "error_x": error_bars(x, low, high, VERMILION),
-        "error_y": error_bars(y, held_out.accuracy_low, held_out.accuracy_high, VERMILION),
-        **hovering([hover("Policy to deploy", plan, *_with_intervals(vars(held_out)))]),
+        "error_y": error_bars(y, figures["accuracy_low"], figures["accuracy_high"], VERMILION),
+        **hovering([hover(name, *_with_intervals(figures))]),
     }
 
 

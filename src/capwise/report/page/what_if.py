@@ -2,25 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from capwise.audit.findings import pooled
 from capwise.core.arm import Arm
 from capwise.core.files import plain
 from capwise.core.wording import rounded_up
 from capwise.report.economics import per_thousand, with_interval
-from capwise.report.page.chart import (
-    BLUE,
-    VERMILION,
-    Chart,
-    CostScale,
-    Json,
-    hover,
-    hovering,
-    rows,
-    titled,
-)
-from capwise.report.page.frontier import baseline_marker
+from capwise.report.page.chart import Json, rows
 from capwise.report.recommendation import serve_command
 from capwise.report.terminal import percent, points
 from capwise.study.whole import Study
@@ -58,46 +45,3 @@ def _point(row: Json, command: str) -> Json:
         "plans": [f"{plan['share']:.0%}: {plan['description']}" for plan in row["plans"]],
         "command": command if row["chosen"] else f"{command} --budget {budget}",
     }
-
-
-def ladder_chart(study: Study) -> Chart:
-    ladder, standing, score = study.fit.ladder, study.fit.standing, study.fit.score_name.capitalize()
-    costs = [*ladder["cost_usd"], standing.baseline_cost_usd]
-    scale = CostScale(costs)
-    x = scale.place(ladder["cost_usd"])
-    band = {
-        "name": "95% interval",
-        "mode": "none",
-        "x": np.r_[x, x[::-1]],
-        "y": np.r_[ladder["accuracy_high"], ladder["accuracy_low"][::-1]],
-        "fill": "toself",
-        "fillcolor": "rgba(0,114,178,0.12)",
-        "hoverinfo": "skip",
-    }
-    options = {
-        "name": "Options",
-        "mode": "lines+markers",
-        "x": x,
-        "y": ladder["accuracy"],
-        "line": {"color": BLUE, "width": 1},
-        "marker": {"size": 9},
-        **hovering(
-            hover(f"{per_thousand(row['cost_usd'])} per 1,000", f"{score} {percent(row['accuracy'])}")
-            for row in rows(ladder)
-        ),
-    }
-    chosen = ladder["chosen"].to_numpy(bool)
-    picked = {
-        "name": "Picked",
-        "mode": "markers",
-        "x": x[chosen],
-        "y": ladder["accuracy"][chosen],
-        "marker": {"color": VERMILION, "symbol": "circle-open", "size": 19, "line": {"width": 3}},
-        "hoverinfo": "skip",
-    }
-    layout = {
-        "xaxis": titled("Cost per 1,000 requests (log scale)", **scale.axis(costs)),
-        "yaxis": titled(score, tickformat=".1~%"),
-    }
-    traces = [band, options, baseline_marker(study, scale), picked]
-    return Chart("ladder", "Press a point to pick it", traces, layout, 340)
