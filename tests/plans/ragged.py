@@ -72,7 +72,16 @@ stages = st.builds(
     st.sampled_from([None, 10, 20, 30, 40, 80, 200]),
     st.sampled_from([*map(parse_check, _CHECKS), Schema(_SCHEMA), Shortest(), Shortest()]),
 )
-plans = st.lists(stages, min_size=1, max_size=4).map(lambda some: Plan(tuple(some)))
+
+
+def _plan(some, again):
+    """The stages marked in `again` ask the first one's arm."""
+    first = {"model": some[0].model, "max_tokens": some[0].max_tokens}
+    return Plan(tuple(replace(one, **first) if same else one for one, same in zip(some, again, strict=False)))
+
+
+_again = st.one_of(st.just([False] * 4), st.lists(st.booleans(), min_size=4, max_size=4))
+plans = st.builds(_plan, st.lists(stages, min_size=1, max_size=4), _again)
 live_plans = plans.filter(lambda plan: "confidence" not in str(plan))  # a live reply has no such column
 
 
@@ -86,11 +95,11 @@ def ragged_rows(seed, questions=14):
     rows = []
     for number in range(questions):
         for model in PRICES:
-            whole = number == 0  # every model gets one ordinary reply
+            whole = number == 0  # every model gets ordinary replies, enough for any plan
             for cap in random.choice(
                 _CAPS, 1 if whole else random.choice(3, p=[0.1, 0.6, 0.3]), replace=False
             ):
-                for repeat in range(random.choice([1, 1, 1, 2, 3])):
+                for repeat in range(4 if whole else random.choice([1, 1, 1, 2, 3])):
                     reason = random.choice(
                         ["stop", "length", "error", "tool_calls"], p=[0.55, 0.15, 0.1, 0.2]
                     )
@@ -141,7 +150,22 @@ class Call:
     verdict: Verdict
 
 
-def _recorded(rows, question_id, stage, repeat):
+def samples_of(plan):
+    """For each stage, how many samples on it is from the trial's own."""
+    samples = []
+    for at, stage in enumerate(plan.stages):
+        compares = "agrees" in stage.check.describe()
+        taken = [
+            sample
+            for sample, earlier in zip(samples, plan.stages[:at], strict=True)
+            if earlier.arm == stage.arm
+            or (earlier.model == stage.model and compares and not isinstance(earlier.check, Finished))
+        ]
+        samples.append(max(taken, default=-1) + 1)
+    return samples
+
+
+def _recorded(rows, question_id, stage, repeat, sample):
     own = [
         row
         for row in rows
@@ -156,12 +180,12 @@ def _recorded(rows, question_id, stage, repeat):
         for row in own
         if row["max_tokens"] == (stage.max_tokens if stage.max_tokens in caps else max(caps))
     ]
-    return run[repeat % len(run)]
+    return run[(repeat + sample) % len(run)] if sample < len(run) else None
 
 
-def completion_of(rows, step, question_id, repeat):
+def completion_of(rows, step, question_id, repeat, sample=0):
     """What a server that gave the recorded replies would send."""
-    row = _recorded(rows, question_id, Stage(step.arm.model, step.arm.cap), repeat)
+    row = _recorded(rows, question_id, Stage(step.arm.model, step.arm.cap), repeat, sample)
     tokens = min(row["output_tokens"], step.arm.cap or math.inf)
     return Completion(
         row["response"],
@@ -177,11 +201,15 @@ def completion_of(rows, step, question_id, repeat):
 
 def plain_replay(rows, plan, question_id, repeat):
     """The calls made for one question, straight from the counting rules. None if a stage has no outcome."""
-    recorded = [_recorded(rows, question_id, stage, repeat) for stage in plan.stages]
+    samples = samples_of(plan)
+    recorded = [
+        _recorded(rows, question_id, stage, repeat, sample)
+        for stage, sample in zip(plan.stages, samples, strict=True)
+    ]
     if None in recorded:
         return None
     calls, earlier = [], []
-    for stage, row in zip(plan.stages, recorded, strict=True):
+    for stage, row, sample in zip(plan.stages, recorded, samples, strict=True):
         cap, length, was_cut = (
             stage.max_tokens or math.inf,
             row["output_tokens"],
@@ -191,7 +219,7 @@ def plain_replay(rows, plan, question_id, repeat):
         truncated |= length == cap and row["finish_reason"] == "tool_calls"
         derived = stage.max_tokens not in (None, row["max_tokens"])
         step, request = Step(stage.arm, last=False, logprobs=True), Request.of(row["request"])
-        sent = completion_of(rows, step, question_id, repeat)
+        sent = completion_of(rows, step, question_id, repeat, sample)
         reply = Reply.from_completion(request, stage.arm, sent, truncated=truncated)
         reply = replace(reply, columns={"confidence": row["confidence"], "logprob": row["logprob"]})
         verdict, _ = judge(stage.check, row["question"], reply, earlier)

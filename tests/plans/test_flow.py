@@ -11,7 +11,7 @@ from capwise.plans.compose import compose_plan
 from capwise.plans.flow import Flow, Step, is_cut
 from capwise.replay.engine import replay
 from capwise.replay.recorded import Recorded
-from tests.plans.ragged import PRICES, completion_of, grid_of, live_plans, ragged_rows
+from tests.plans.ragged import PRICES, completion_of, grid_of, live_plans, ragged_rows, samples_of
 
 
 def drive(plan, request, call):
@@ -33,10 +33,9 @@ def test_the_flow_makes_the_calls_of_the_array_replay(seed, plans):
     choice = np.random.default_rng(seed).integers(len(plans), size=len(grid))
     result, requests = replay(Recorded(grid), plans, choice), grid.requests()
     for trial in np.flatnonzero(result.known):
-        asked = grid.question_ids()[trial], grid.repeat[trial]
-        flow = drive(
-            plans[choice[trial]], requests[trial], lambda step, at=asked: completion_of(rows, step, *at)
-        )
+        plan = plans[choice[trial]]
+        each = ((grid.question_ids()[trial], grid.repeat[trial], sample) for sample in samples_of(plan))
+        flow = drive(plan, requests[trial], lambda step, each=each: completion_of(rows, step, *next(each)))
         (status, served), made = flow.outcome(), flow.attempts
         assert len(made) == result.called[:, trial].sum()
         for flags, name in ((result.accepted, "accepted"), (result.truncated, "truncated")):

@@ -41,5 +41,17 @@ class Arm:
             other.model == self.model and (other.cap is None or other.cap > self.cap) for other in arms
         )
 
+    @property
+    def sample(self) -> int:
+        """How many samples after a trial's own it takes, in a replay."""
+        return 0
+
     def __str__(self) -> str:
         return self.model if self.cap is None else f"{self.model}@{self.cap}"
+
+
+@dataclass(frozen=True)
+class LaterSample(Arm):
+    """An arm that a plan has asked before, for the same request."""
+
+    sample: int = 1

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -287,7 +287,7 @@ class Grid:
 
     def _source(self, arm: Arm) -> dict[str, NDArray[Any]]:
         """Columns of each trial's source row. A model's caps mostly share theirs, so the latest are kept."""
-        key = arm if arm.cap in self._shorter_caps[arm.model] else Arm(arm.model)
+        key = arm if arm.cap in self._shorter_caps[arm.model] else replace(arm, cap=None)
         latest_key, source = self._latest
         if key != latest_key:
             row = self._source_rows(key)
@@ -302,7 +302,10 @@ class Grid:
         return source
 
     def _source_rows(self, arm: Arm) -> Ints:
-        """Per trial, a row recorded at this very cap, else one from the longest run, else -1."""
+        """Per trial, a row recorded at this very cap, else one from the longest run, else -1.
+
+        A later sample is the next in a circle, so each sample comes first in one trial and trials stay few.
+        """
         rows = self._rows[arm.model]
         if not len(rows):
             return np.full(len(self), -1)
@@ -314,7 +317,8 @@ class Grid:
         run_of_question[question[longest]] = longest
         run_of_question[question[exact]] = exact
         run = run_of_question[self.question]
-        return np.where(run >= 0, rows[starts[run] + self.repeat % counts[run]], -1)
+        recorded = (run >= 0) & (counts[run] > arm.sample)
+        return np.where(recorded, rows[starts[run] + (self.repeat + arm.sample) % counts[run]], -1)
 
     def _runs(self, rows: Ints) -> tuple[Ints, Ints]:
         """Start and length of each stretch of sorted rows that has one question and one cap."""

@@ -24,6 +24,7 @@ from capwise.plans.schema import Schema
 from capwise.replay import cache
 from capwise.replay.inputs import lacks
 from capwise.replay.recorded import Recorded
+from capwise.replay.samples import require_samples, with_samples
 
 _MAX_TIMEOUTS = 3  # a pattern that runs out of time on every reply would hang the run a second at a time
 # So would one that stays just inside its time-out. The user's own functions may take what they like.
@@ -39,7 +40,9 @@ SCORE, SILENT_FAILURE, FALSE_REJECTION, CORRECT_REPLIES = range(4)  # the rows o
 class Replay:
     """Every call of a replay, as [stages, trials] arrays that are zero where no call was made."""
 
-    plans: tuple[Plan, ...]
+    plans: tuple[
+        Plan, ...
+    ]  # `with_samples`, so that each stage's arm gives the cells that it was replayed on
     choice: Ints  # [trials]: the plan that each trial got
     # [trials]: every stage of that plan has an outcome. Keeping trials that merely never reached the missing
     # stage would keep the easy ones only. The others make no calls and must be left out of every figure.
@@ -172,6 +175,8 @@ def _by_plan(choice: Ints) -> list[tuple[int, Ints | slice]]:
 
 def replay(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
     """Run one plan on every trial, or on each trial the plan that `choice` indexes."""
+    for plan in [plans] if isinstance(plans, Plan) else plans:
+        require_samples(recorded.grid, plan)
     return with_cache(recorded.grid, as_logged(recorded, plans, choice))
 
 
@@ -196,7 +201,7 @@ def with_cache(grid: Grid, run: Replay) -> Replay:
 def as_logged(recorded: Recorded, plans: Plan | Sequence[Plan], choice: Ints | None = None) -> Replay:
     """`replay`, with the cached tokens that the log has for each call."""
     size, errors = len(recorded.grid), Counter[str]()
-    plans = (plans,) if isinstance(plans, Plan) else tuple(plans)
+    plans = tuple(map(with_samples, [plans] if isinstance(plans, Plan) else plans))
     used = [(0, slice(None))] if choice is None else _by_plan(choice)
     runs = [_run(recorded, plans[index], trials, errors) for index, trials in used]
     flags, amounts, _ = runs[0]

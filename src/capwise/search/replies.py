@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from capwise.core.arm import Arm
 from capwise.core.arrays import Bools
 from capwise.plans.check import Agrees, Check, Finished
 from capwise.plans.obeys import ObeysRequest, constrains
@@ -28,7 +29,7 @@ class Replies:
         self, examples: Examples, rules: Sequence[Check], *, learned: bool, logprob: bool = False
     ) -> None:
         self.examples, self.rules, self.logprob = examples, tuple(rules), logprob
-        self._accepted: dict[tuple[Check, tuple[int, ...]], Bools] = {}
+        self._accepted: dict[tuple[Check, tuple[int, ...] | tuple[Arm, ...]], Bools] = {}
         # Arms whose caps were derived from the same run have the same replies: the largest speaks for all.
         rows = [examples.grid.cells(arm).row.tobytes() for arm in examples.arms]
         largest = {row: arm for arm, row in enumerate(rows)}
@@ -92,6 +93,18 @@ class Replies:
             with _JUDGING:
                 named, trials = [examples.arms[arm] for arm in arms], np.flatnonzero(unasked)
                 accepted[trials] = verdicts(examples.recorded, check, named, trials, self._errors)
+            self._accepted[check, arms] = accepted
+        return self._accepted[check, arms]
+
+    def accepted_of_samples(self, check: Check, arms: tuple[Arm, ...]) -> Bools:
+        """`accepted`, for arms that may be later samples, which have no index among the examples' own."""
+        if not check.reads_earlier():
+            arms = arms[-1:]
+        if (check, arms) not in self._accepted:
+            recorded = self.examples.recorded
+            with _JUDGING:
+                accepted = recorded.usable(arms[-1]).copy()
+                accepted[accepted] = verdicts(recorded, check, arms, np.flatnonzero(accepted), self._errors)
             self._accepted[check, arms] = accepted
         return self._accepted[check, arms]
 

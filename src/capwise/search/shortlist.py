@@ -15,6 +15,7 @@ from capwise.replay.cache import cold_cost_usd
 from capwise.replay.engine import with_cache
 from capwise.replay.losses import within_own_limits
 from capwise.search.cascades import Costs, search
+from capwise.search.retries import asks_again, retries
 from capwise.search.verdicts import Verdicts
 from capwise.train.examples import Examples, filled
 
@@ -41,6 +42,7 @@ class Shortlist:
         if max_stages > 1:
             for costs in _costs(examples, objective):
                 found += search(verdicts, usable, costs, max_stages)
+            found += retries(verdicts, usable, max_stages)
         # Where nothing keeps within the limits, the nearest must still be found, to name it.
         offered = list(_within_limits(verdicts, found, objective)) or found
         plans = tuple(dict.fromkeys([*arms, *offered]))
@@ -126,7 +128,9 @@ def _last_checked(verdicts: Verdicts, plan: Plan, objective: Objective) -> list[
     if objective.max_silent_failure_rate is None:
         return []
     models = {verdicts.examples.models.index(stage.model) for stage in plan.stages}
-    checks = [rule for rule in verdicts.replies.rules if len(models) > 1 or not isinstance(rule, Agrees)]
-    if verdicts.rule is not None and models <= set(verdicts.models):
+    second_opinion = len(models) > 1 or asks_again(plan)
+    checks = [rule for rule in verdicts.replies.rules if second_opinion or not isinstance(rule, Agrees)]
+    # The learned check was not fitted on a reply that follows another of the same arm.
+    if verdicts.rule is not None and models <= set(verdicts.models) and not asks_again(plan):
         checks += [Learned("confidence", threshold) for threshold in _CONFIDENCES]
     return [Plan((*plan.stages[:-1], replace(plan.stages[-1], check=check))) for check in checks]

@@ -16,6 +16,7 @@ from capwise.predict.learned import MEASURES, Learned
 from capwise.predict.predictor import Difficulty
 from capwise.replay.engine import Replay
 from capwise.replay.recorded import Recorded
+from capwise.replay.samples import with_samples
 from capwise.search.replies import Replies
 from capwise.train.examples import Examples
 
@@ -65,11 +66,18 @@ class Verdicts:
 
     def replay(self, plan: Plan) -> Replay:
         """On every trial, with the log's own cached tokens, and an estimate where an outcome is missing."""
-        arms, stages = tuple(map(self.examples.arms.index, plan.arms)), list(plan.stages)
+        plan = with_samples(plan)
+        stages = list(plan.stages)
         for at, stage in enumerate(plan.stages):
             if not isinstance(stage.check, Finished):
-                stages[at] = replace(stage, check=_Settled(self.accepted([stage.check], arms[: at + 1])[0]))
+                stages[at] = replace(stage, check=_Settled(self._settle(stage.check, plan.arms[: at + 1])))
         return replace(self.examples.grid.replay(self.examples.recorded, Plan(tuple(stages))), plans=(plan,))
+
+    def _settle(self, check: Check, arms: tuple[Arm, ...]) -> Bools:
+        if any(arm.sample for arm in arms):
+            return self.replies.accepted_of_samples(check, arms)[self.examples.trials]
+        accepted: Bools = self.accepted([check], tuple(map(self.examples.arms.index, arms)))[0]
+        return accepted
 
     def _assess(self, arm: int, earlier: int | None) -> Floats:
         assert self.rule is not None

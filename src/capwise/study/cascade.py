@@ -273,8 +273,8 @@ def _warnings(
         both = result.finished[first] & result.finished[second]
         if both.any() and (grid.cells(one.arm).row == grid.cells(other.arm).row)[both].all():
             yield (
-                f"Stages {first + 1} and {second + 1} replay the same recorded reply of {one.model}, so they "
-                "always agree. To replay a second sample, record it under another model name."
+                f"Stages {first + 1} and {second + 1} replay the same recorded reply of {one.model}, so "
+                "asking again changes nothing. To take another of the log's samples, give both the same cap."
             )
     for arm in dict.fromkeys([*(stage.arm for stage in stages), baseline]):
         ceiling = grid.ceiling(arm.model)
