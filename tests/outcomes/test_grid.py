@@ -115,6 +115,12 @@ def test_a_question_counts_once_and_its_repeats_count_equally(seed):
     expected = (
         longest["correct"]
         .where(longest["finish_reason"] != "length", 0)
+        .mask(
+            longest["response"].isin(["", "<think>open"])
+            & (longest["finish_reason"] == "stop")
+            & ~longest["refused"],
+            0,
+        )
         .groupby(longest["question_id"])
         .mean()
     )

@@ -66,7 +66,7 @@ def test_too_few_samples_are_an_error_or_else_counted():
     with pytest.raises(CapwiseError, match=r"needs 5 samples .* at most 3 samples: .*--repeats 5"):
         cascade(LOG, plan, PRICES)
     with pytest.raises(CapwiseError, match="at most 1 sample:"):
-        replay_policy(Policy.fixed(compose_plan(["small"] * 2, ANSWERED), PRICES), log_of(1))
+        replay_policy(cascade(LOG, compose_plan(["small"] * 2, ANSWERED), PRICES).policy, log_of(1))
     thin = LOG[(LOG["repeat"] == 0) | (LOG["question"] != "What is item 7?")]
     assert cascade(thin, compose_plan(["small"] * 2, ANSWERED), PRICES).questions_left_out == 1
 
@@ -100,7 +100,7 @@ def test_a_fitted_retry_is_served_as_it_was_replayed(tmp_path):
                 text = replies[question, body["model"]][(repeat + asked[body["model"]] - 1) % 3]
                 return completion(text, usage=(10, 20)).body
 
-            right += policy.run(question, call).text == "Answer: 0"
+            right += policy.run(question, call).response["choices"][0]["message"]["content"] == "Answer: 0"
     assert right / 450 == pytest.approx(replay_policy(policy, LOG).accuracy)
     assert right / 450 > 0.97  # which no plan within this budget reaches without asking again
 

@@ -178,7 +178,7 @@ def test_a_model_named_with_a_date_is_not_read_as_a_cap():
         (["--check", "expr:number > 5"], ["small", "large"], "A check raised 1 time"),
         (["--check", "regex:nowhere"], ["small", "large"], "Stage 1 accepts no reply"),
         ([], ["small@4096"], "The outcome of 1 call of small is unknown"),
-        (["--check", "agrees"], ["small", "small"], "replay the same recorded reply"),
+        (["--check", "regex:nowhere"], ["small@2000", "small"], "replay the same recorded reply"),
         (["--check", "regex:nowhere"], ["large", "small"], "does not pay: small alone costs less"),
         (["--check-cost", "1"], ["small", "large"], "`finished` is free"),
     ],

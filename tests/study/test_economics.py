@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capwise.core.arm import Arm
+from capwise.plans.check import Finished
 from capwise.plans.compose import compose_plan
+from capwise.plans.plan import Plan
 from capwise.replay.alternatives import perfect_checker
 from capwise.replay.engine import replay
 from capwise.replay.figures import known_weight
@@ -75,7 +78,8 @@ def test_the_sweeps_corners_are_the_perfect_checker_and_no_checker(seed, some_pl
     grid = grid_of(ragged_rows(seed), {"d0": 0.2, "d1": 0.8})
     choice = np.random.default_rng(seed).integers(len(some_plans), size=grid.questions())[grid.question]
     real = replay(Recorded(grid), some_plans, choice)
-    unchecked = replay(Recorded(grid), [compose_plan(plan.arms) for plan in some_plans], choice)
+    bare = [Plan(tuple(replace(stage, check=Finished()) for stage in plan.stages)) for plan in real.plans]
+    unchecked = replay(Recorded(grid), bare, choice)
     weight = known_weight(grid, real.known & grid.cells(Arm("b")).present)
     sweep = economics(grid, real, Arm("b")).checker_sweep.set_index(["catch_rate", "false_rejection_rate"])
     for rates, same in ((1, 0), perfect_checker(grid, real)), ((0, 0), unchecked):

@@ -11,6 +11,7 @@ import pandas as pd
 from capwise.audit.findings import log_warnings
 from capwise.core.arm import Arm
 from capwise.core.arrays import Ints
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import count, some
 from capwise.outcomes.caps import check_caps
@@ -45,8 +46,8 @@ _BASELINE_COVERAGE = 0.5  # a model run on fewer of the questions is not chosen 
 _SUSPECT_REPLIES = 30  # a check never wrong on this many correct and this many wrong replies is suspect
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cascade(ReplaySummary):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Cascade(Displayed, ReplaySummary):
     plan: Plan
     description: str
     score_name: str  # what `accuracy` measures

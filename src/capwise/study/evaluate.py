@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 import numpy as np
 import pandas as pd
 
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.outcomes.log import Log
@@ -30,8 +31,8 @@ SplitKind = Literal["folds", "domain", "chosen"]
 _DOMAIN_DRAWS = 400
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Displayed):
     """Tidy frames, in which a missing `domain` means all together. docs/metrics.md lists the columns."""
 
     split: SplitKind
