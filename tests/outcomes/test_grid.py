@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capwise import audit_log, cascade, compare, compose_plan, fit
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.outcomes.grid import Grid
-from capwise.outcomes.read import read_log
+from capwise.outcomes.read import read_log, write_table
 from tests.plans.ragged import grid_of, ragged_rows
 
 PRICE = {"m": Price(1e6, 1e6)}  # a dollar a token
@@ -137,3 +138,17 @@ def test_from_one_run_a_larger_cap_never_scores_or_costs_less(seed):
     present = one_run.stack(arms, "present").all(axis=1)
     for field in ("score", "cost_usd", "latency_s"):
         assert (np.diff(one_run.stack(arms, field)[present]) >= 0).all()
+
+
+def test_an_empty_reply_that_is_labelled_correct_is_no_success_in_any_command(tmp_path):
+    rows = {"question": [f"q{n}" for n in range(40)], "correct": [1] * 36 + [0] * 4, "finish_reason": "stop"}
+    own = pd.DataFrame(rows | {"model": "a", "response": [""] * 16 + ["Answer: 4"] * 24})
+    write_table(
+        pd.concat([own, own.assign(model="b", response="Answer: 5")]), log := tmp_path / "log.parquet"
+    )
+    prices = dict.fromkeys("ab", Price(1, 1))
+    audited = audit_log(log, prices).models.set_index("model")["accuracy"]
+    alone = cascade(log, compose_plan(["a"]), prices).accuracy
+    fitted = fit(log, prices, baseline="a", max_stages=1).forecast.baseline_accuracy
+    assert [audited["a"], alone, fitted] == pytest.approx([0.5] * 3)
+    assert compare(log, "a", "b").difference == pytest.approx(0.4)

@@ -10,7 +10,7 @@ from capwise.predict.features import PARTS, Questions, part_of
 from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Vocabulary
 from capwise.train.linear import csr
-from experiments import chats
+from tests import chats
 from tests.tables import PRICES, planted
 
 ASKED = {"role": "user", "content": "Which flour makes the best bread for a beginner at home?"}

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from capwise import Policy, fit, replay_policy
-from experiments import chats
+from tests import chats
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,4 @@
-"""Generated chat logs in which one thing beside the question decides whether the small model will do.
-
-Usage: python -m experiments.chats
-A router is fitted on 1,000 requests and replayed on 2,000 others, at the budget of one that knows the rule.
-Exits 1 if it is more than 2 points behind that router.
-"""
+"""Generated chat logs in which one thing beside the question decides whether the small model will do."""
 
 import json
 import sys
@@ -13,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from capwise import fit, replay_policy
-from experiments.common import print_table
 
 RULES = ("system prompt", "tools", "depth", "earlier turns", "response format", "metadata")
 PRICES = pd.DataFrame(
@@ -85,16 +79,3 @@ def compare(rule: str, requests: int, tested: int) -> tuple[float, float, float]
     policy = fit(train, PRICES, budget=knowing(train)[1], max_stages=1, route_on=route_on)
     figures, (accuracy, per_1000) = replay_policy(policy, test), knowing(test)
     return figures.accuracy, accuracy, 1000 * figures.cost_usd / per_1000
-
-
-def main() -> None:
-    results = {rule: compare(rule, 1000, 2000) for rule in RULES}
-    print_table(
-        ("What decides", "Accuracy, %", "Knowing the rule, %", "Spend, relative"),
-        [(key, f"{100 * a:.1f}", f"{100 * b:.1f}", f"{spend:.2f}") for key, (a, b, spend) in results.items()],
-    )
-    sys.exit(any(known - fitted > 0.02 for fitted, known, _ in results.values()))
-
-
-if __name__ == "__main__":
-    main()
