@@ -2,85 +2,55 @@
 
 Usage: python -m experiments.benchmark [SET ...] [--seeds N]
 Prints the frontier gap closed and the saving at -1 point, with 95% intervals, and capwise's paired lead
-over the best peer. Needs the `embed` extra: for the peers, and on two generated logs for `--embeddings` too.
+over the best peer. Needs the `embed` extra for the peers.
 """
 
 import argparse
 import copy
-import inspect
 from dataclasses import replace
 
 import numpy as np
 
-from capwise.core.arrays import Floats, Ints
+from capwise.replay.folds import divide, in_order
 from capwise.replay.frontier import exchange_rates
 from capwise.replay.intervals import Bootstrap, interval
 from capwise.replay.scores import Curve, FrontierScores
-from capwise.study.folds import CURVE_RATES, divide
+from capwise.study.held_out import ROUTED_CASCADE, ROUTER, HeldOut, study_fold
 from capwise.study.prepare import Job
-from capwise.train import paper
-from capwise.train import peers as regressions
-from capwise.train.candidates import Family, Learner
-from capwise.train.examples import Split
-from capwise.train.methods import Method
+from capwise.study.rule import hold_out
 from capwise.train.parallel import run_all, workers
 from experiments import peers
-from experiments.common import SETS, cache, cell, embeddings, joined, load, print_table
-from experiments.generated import GENERATED
+from experiments.common import SETS, cell, embeddings, load, print_table
 
-OURS = {
-    "capwise, router only (`--max-stages 1`)": Family.ROUTER,
-    "capwise, one cascade of rule checks": Family.CASCADE,
-    "capwise, one cascade with learned checks": Family.LEARNED_CASCADE,
-    "capwise, routed cascade": Family.ROUTED_CASCADE,
-}
-EMBEDDED = "capwise, routed cascade with `--embeddings`"
+OURS = {"capwise, router only (`--max-stages 1`)": ROUTER, "capwise": ROUTED_CASCADE}
+RATES = 60
 
 
-def folds(job: Job, seed: int) -> list[tuple[Split, Ints, Floats]]:
-    """Each one's split, test trials and exchange rates."""
-    rates = exchange_rates(np.average(job.examples.cost_usd, axis=0, weights=job.grid.weight), CURVE_RATES)
-    return [(Split.of(job.grid, training, seed), test, rates) for training, test in divide(job.grid, seed)]
-
-
-def in_order(parts: list[Curve], job: Job, seed: int) -> Curve:
-    return joined(parts)[np.concatenate([test for _, test in divide(job.grid, seed)]).argsort()]
-
-
-@cache(ignore=["job"])
-def peer_curve(job: Job, name: str, seed: int, identity: object) -> Curve:
-    """`identity` holds all else that the result depends on."""
+def peer_curve(job: Job, name: str) -> Curve:
     examples = copy.copy(job.examples)
     examples.questions = replace(examples.questions, embeddings=embeddings(examples.questions.texts))
-    return in_order(run_all(peers.PEERS[name], [(examples, *fold) for fold in folds(job, seed)]), job, seed)
+    rates = exchange_rates(examples.mean(examples.cost_usd), RATES)
+    divisions = divide(job.grid.group, job.grid.domain, job.seed)
+    parts = run_all(peers.PEERS[name], [(*map(examples.take, division), rates) for division in divisions])
+    held = [test for _, test in divisions]
+    return Curve(
+        in_order(held, [one.score for one in parts]), in_order(held, [one.cost_usd for one in parts])
+    )
 
 
-def own_curves(job: Job, method: Method, seed: int) -> dict[Family, Curve]:
-    """What `evaluate` scores, without the choice of one policy."""
-
-    def fit(split: Split, test: Ints, rates: Floats) -> dict[Family, Curve]:
-        found = Learner(job.replies, split, method).candidates(job.max_stages, job.objective)
-        outcomes = Curve(found.shortlist.score, found.shortlist.cost_usd)[test]
-        return {family: outcomes.pick(found.choices(family, rates)[:, test].T) for family in OURS.values()}
-
-    parts = run_all(fit, folds(job, seed))
-    return {family: in_order([part[family] for part in parts], job, seed) for family in OURS.values()}
+def own_curves(job: Job) -> dict[str, Curve]:
+    """What `evaluate` scores."""
+    divisions = divide(job.grid.group, job.grid.domain, job.seed)
+    return HeldOut.of(job, run_all(hold_out, [(job, one, study_fold) for one in divisions]), None).curves
 
 
-def compare(job: Job, seeds: range, *, embedded: bool) -> dict[str, dict[str, float]]:
+def compare(job: Job, seeds: range) -> dict[str, dict[str, float]]:
     examples = job.examples
-    sources = [inspect.getsource(module) for module in (peers, regressions, paper)]
-    identity = examples.questions.texts, examples.score, examples.cost_usd, sources
-    curves = {name: [peer_curve(job, name, seed, identity) for seed in seeds] for name in peers.PEERS}
-    runs = [own_curves(job, job.method, seed) for seed in seeds]
-    curves |= {name: [run[family] for run in runs] for name, family in OURS.items()}
-    leads = {"Routed cascade less the best peer, paired": list(OURS)[-1]}
-    if embedded:
-        method = replace(job.method, embeddings=embeddings(examples.questions.texts))
-        curves[EMBEDDED] = [own_curves(job, method, seed)[Family.ROUTED_CASCADE] for seed in seeds]
-        leads["The same with `--embeddings`"] = EMBEDDED
+    curves = {name: [peer_curve(job.seeded(seed), name) for seed in seeds] for name in peers.PEERS}
+    runs = [own_curves(job.seeded(seed)) for seed in seeds]
+    curves |= {name: [run[kind] for run in runs] for name, kind in OURS.items()}
 
-    arms = Curve(examples.score, examples.cost_usd)
+    arms = Curve(examples.label, examples.cost_usd)
     frontier_scores = FrontierScores(arms, examples.layout.top, Bootstrap(job.grid.group, job.grid.weight))
     gaps, savings = {}, {}
     for name, seeded in {"Fixed frontier": [arms], **curves, "Oracle": [frontier_scores.oracle]}.items():
@@ -90,22 +60,23 @@ def compare(job: Job, seeds: range, *, embedded: bool) -> dict[str, dict[str, fl
     rows = {name: interval("gap", gaps[name]) | interval("saving", savings[name]) for name in gaps}
     rival = max(peers.PEERS, key=lambda name: gaps[name][0])
     thrifty = max(peers.PEERS, key=lambda name: np.nan_to_num(savings[name][0], nan=-np.inf))
-    for label, ours in leads.items():
-        rows[label] = interval("gap", gaps[ours] - gaps[rival])
-        rows[label] |= interval("saving", savings[ours] - savings[thrifty])
+    lead = interval("gap", gaps["capwise"] - gaps[rival]) | interval(
+        "saving", savings["capwise"] - savings[thrifty]
+    )
+    rows["capwise less the best peer, paired"] = lead
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=[*SETS, "templates", "phrases", "small"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("sets", nargs="*", default=SETS)
+    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
     with workers(None):
         for name in arguments.sets:
-            rows = compare(load(name), range(arguments.seeds), embedded=name in ("phrases", "small"))
+            rows = compare(load(name), range(arguments.seeds))
             print_table(
-                (f"{name} (generated)" if name in GENERATED else name, "Gap closed, %", "Saving, %"),
+                (name, "Gap closed, %", "Saving, %"),
                 [(method, cell(row, "gap"), cell(row, "saving")) for method, row in rows.items()],
             )
 

@@ -2,7 +2,8 @@
 
 Usage: python -m experiments.coverage [SET ...] [--sizes N ...] [--samples N] [--resume]
 Each sample is fitted once, for --max-drop 1 and for a budget of 30% of its baseline's cost. The other
-questions are a sample too, so a drop counts as over the limit from 1.25 points. Exits 1 if a target is missed.
+questions are a sample too, so a drop counts as over the limit from 1.25 points.
+Exits 1 if a target is missed.
 """
 
 import argparse

@@ -1,38 +1,42 @@
 """The policy that `fit` saves for each log at the default --max-drop 1, by its own forecast.
 
 Usage: python -m experiments.recommended [SET ...]
-The figures are of the default seed. Others deal other inner folds, and may choose another policy.
+price-reversal is fitted twice: as it is, and with `cap_effect` stated for its Gemini models.
 """
 
 import sys
-from dataclasses import replace
 
-from capwise.study.fit import fit_saved
-from capwise.train.parallel import run_all, workers
-from experiments.common import SETS, cell, load, print_table
-
-SEEDS = range(5)
+from capwise.study.fit import fit_and_report
+from experiments.common import DATA, SETS, cell, prices_of, print_table
 
 
 def main() -> None:
     rows = []
-    with workers(None):
-        for name in sys.argv[1:] or (*SETS, "paretobandit"):
-            job = load(name)
-            saved, *_ = fits = run_all(fit_saved, [(replace(job, seed=seed),) for seed in SEEDS])
-            savings = [100 * one.standing.saving for one in fits]
-            spread = f"{min(savings):.0f} to {max(savings):.0f}"
-            figures, caps = vars(saved.standing), saved.derived_caps
-            without = f"{100 * caps.saving_without:.1f}" if caps else "it has none"
-            gains = cell(figures, "saving"), spread, cell(figures, "accuracy_difference")
-            rows.append((name, saved.family, *gains, without))
+    for name in sys.argv[1:] or (*SETS, "paretobandit"):
+        lists = {name: DATA / name / "prices.csv"}
+        if prices_of(name)["cap_effect"].notna().any():
+            lists[f"{name}, `cap_effect` stated"] = prices_of(name)
+        for label, prices in lists.items():
+            fit = fit_and_report(DATA / name / "outcomes.parquet", prices, {})
+            figures, caps = vars(fit.standing), fit.derived_caps
+            rows.append(
+                (
+                    label,
+                    cell(figures, "saving"),
+                    cell(figures, "accuracy_difference"),
+                    f"{fit.policy_share:.0%}",
+                    f"{fit.held_out.calls_per_request:.2f}",
+                    f"{100 * caps.saving_without:.1f}" if caps else "it has none",
+                )
+            )
     headers = (
         "Saving, %",
-        f"Over {len(SEEDS)} seeds",
         "Accuracy, points",
-        "Saving without its derived caps, %",
+        "Policy's share",
+        "Calls a request",
+        "Saving without derived caps, %",
     )
-    print_table(("Log", "Policy", *headers), rows)
+    print_table(("Log", *headers), rows)
 
 
 if __name__ == "__main__":

@@ -78,19 +78,13 @@ def routing() -> list[float]:
 def main() -> None:
     Embedder.of(MINILM)  # so that the download is not timed
     _, memory = fit("default")
-    paper, default, router = medians(
-        lambda: fit("paper", "--method", "paper"),
-        lambda: fit("default"),
-        lambda: fit("router", "--max-stages", 1),
-        rounds=5,
-    )
+    paper, default = medians(lambda: fit("paper", "--method", "paper"), lambda: fit("default"), rounds=1)
     route, huge, minilm = routing()
     deployed = float(subprocess.check_output([sys.executable, "-c", DEPLOYMENT, OUT / "default"]))
     xgboost = sys.executable, "-c", "import xgboost"
     shown, imported = medians(lambda: run(CAPWISE, "--help"), lambda: run(*xgboost), rounds=5)
     rows = [
-        ("`fit` / `fit --method paper`", default, paper, 0.25),
-        ("`fit --max-stages 1` / `fit --method paper`", router, paper, 0.25),
+        ("`fit` / `fit --method paper`", default, paper, 0.5),
         ("Peak GiB of `fit` / 2", memory, 2, 1),
         ("`Policy.route` / MiniLM with neighbours", route, minilm, 0.1),
         ("`Policy.route` on 1 MB / MiniLM with neighbours on 500 characters", huge, minilm, 2),

@@ -1,7 +1,6 @@
 """Generated chat logs in which one thing beside the question decides whether the small model will do."""
 
 import json
-import sys
 from typing import Any
 
 import numpy as np

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capwise import audit_log, cascade, compare, compose_plan, fit
+from capwise.audit.findings import pooled
 from capwise.core.arm import Arm
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
@@ -147,8 +148,8 @@ def test_an_empty_reply_that_is_labelled_correct_is_no_success_in_any_command(tm
         pd.concat([own, own.assign(model="b", response="Answer: 5")]), log := tmp_path / "log.parquet"
     )
     prices = dict.fromkeys("ab", Price(1, 1))
-    audited = audit_log(log, prices).models.set_index("model")["accuracy"]
+    audited = pooled(audit_log(log, prices).recorded).set_index("model")["accuracy"]
     alone = cascade(log, compose_plan(["a"]), prices).accuracy
     fitted = fit(log, prices, baseline="a", max_stages=1).forecast.baseline_accuracy
     assert [audited["a"], alone, fitted] == pytest.approx([0.5] * 3)
-    assert compare(log, "a", "b").difference == pytest.approx(0.4)
+    assert compare(log, "a", "b").paired.change == pytest.approx(0.4)

@@ -4,7 +4,7 @@ having passed the last".
 Summing over caps gives a success chance that cannot fall with the cap, and the tokens to expect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,9 +40,11 @@ class Hazard:
         )
         return dict(zip(names, values.T.reshape(len(names), -1, len(self.traits)), strict=True))
 
-    def estimate(self, features: Floats, layout: Layout) -> Estimates:
+    def estimate(
+        self, features: Floats, layout: Layout, margin: Callable[[Trees, Floats], Floats] = Trees.margin
+    ) -> Estimates:
         rows, shape = features.reshape(-1, features.shape[2]), features.shape[:2]
-        odds = np.exp(self.finishes.margin(rows).reshape(shape) + self.margins[0])
+        odds = np.exp(margin(self.finishes, rows).reshape(shape) + self.margins[0])
         right = expit(self.margins[1] + (self.right.margin(rows).reshape(shape) if self.right else 0))
         running = np.exp(-np.log1p(odds) @ layout.up_to)
         ends_here = running * odds

@@ -8,6 +8,7 @@ import pandas as pd
 
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Ints
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
@@ -35,8 +36,8 @@ _LEAST_COVERAGE = 0.5
 _MANY_UNFAMILIAR = 0.15
 
 
-@dataclass(frozen=True, kw_only=True)
-class PolicyReplay(ReplaySummary):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PolicyReplay(Displayed, ReplaySummary):
     policy_id: str
     unit: str  # what is counted: a request, or a task
     description: str

@@ -7,6 +7,7 @@ from capwise.core.arrays import Bools, Floats, Ints
 from capwise.predict.encoder import Encoding
 from capwise.predict.hazard import Hazard, features_of
 from capwise.predict.predictor import Estimates
+from capwise.train.accelerated import margin
 from capwise.train.examples import Examples, cross_fitted
 from capwise.train.trees import boost
 
@@ -60,4 +61,6 @@ def fit_hazard(examples: Examples, encoding: Encoding) -> tuple[Hazard, Estimate
             np.array([mean(billed, ends_here, 0.75 * cap, 1e-6), mean(billed, observed & ~done, cap, 1e-6)]),
         )
 
-    return cross_fitted(examples, fit, lambda hazard, trials: hazard.estimate(features[trials], layout))
+    return cross_fitted(
+        examples, fit, lambda hazard, trials: hazard.estimate(features[trials], layout, margin)
+    )

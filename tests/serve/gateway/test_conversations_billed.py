@@ -54,7 +54,9 @@ def test_the_bill_is_near_the_forecast_and_under_the_baselines(drifting, serve, 
     replayed = replay_policy(fitted.policy, log_of(iter(traffic)))
     assert replayed.cost_usd == pytest.approx(cost_usd, rel=0.02)
     assert replayed.cost_per_conversation_usd == pytest.approx(6 * replayed.cost_usd)
-    held = {"turn": 2, "conversation": 6}[fitted.decides_each]  # the calls of a tool loop, or of a conversation
+    held = {"turn": 2, "conversation": 6}[
+        fitted.decides_each
+    ]  # the calls of a tool loop, or of a conversation
     assert all(len(list(same)) % held == 0 for _, same in groupby(models))
 
 
