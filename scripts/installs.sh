@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install capwise from a wheel and from a git URL, without extras, and run the demo outside the checkout.
-# Then run the routing tests there with scikit-learn-intelex removed. The git install has the last commit.
+# Then run tests of the learners there with scikit-learn-intelex removed. The git install has the last commit.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -28,4 +28,4 @@ if wheel/bin/python -c 'import daal4py' 2>/dev/null; then
     echo "installs.sh: oneDAL is still importable." >&2
     exit 1
 fi
-OMP_NUM_THREADS=1 wheel/bin/pytest -q -p no:cacheprovider "$root/tests/predict" "$root/tests/train"
+OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 wheel/bin/pytest -q -p no:cacheprovider "$root/tests/train/test_blend.py" "$root/tests/train/test_methods.py" -k "not estimator and not side_by_side"

@@ -2,6 +2,7 @@
 
 Each page gets a scratch folder with copies of data/ and models/. A block whose first line is `# NAME.ext`
 is saved under that name, and `sh` blocks are run. `console` blocks need a server or outside data.
+The examples of the last release are run too, unless the manual still has them.
 A page that starts a gateway needs Ollama: run this through scripts/ollama.sh 135m.
 """
 
@@ -24,14 +25,24 @@ TIMEOUT_S = 900
 ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "OMP_NUM_THREADS": "1",
+    "LOKY_MAX_CPU_COUNT": "1",  # pages run side by side
 }
 
 
+def blocks_of(page: Path) -> list[tuple[str, str]]:
+    return BLOCK.findall(page.read_text(encoding="utf-8")) if page.exists() else []
+
+
+def is_in_todays(released: Path) -> bool:
+    today = blocks_of(ROOT / "docs" / released.name) or blocks_of(ROOT / released.name)
+    return set(blocks_of(released)) <= set(today)
+
+
 def passes(page: Path) -> bool:
-    blocks, ran = BLOCK.findall(page.read_text(encoding="utf-8")), 0
+    blocks, ran = blocks_of(page), 0
     if any(language == "sh" and "capwise serve " in block for language, block in blocks):
         if not (ollama := os.environ.get("CAPWISE_OLLAMA_URL")):
-            print(f"{page.name}: skipped, since there is no Ollama")
+            print(f"{page.relative_to(ROOT)}: skipped, since there is no Ollama")
             return os.environ.get("CAPWISE_REQUIRE_LIVE") != "1"
         # The page shows the usual ports, which something else on this machine may hold.
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -45,12 +56,12 @@ def passes(page: Path) -> bool:
             if language == "sh":
                 if fault := run(block, folder, started):
                     logs = "".join(log.read_text()[-3000:] for log in sorted(Path(folder).glob("*.log")))
-                    print(f"{page.name}: {fault} from\n{block}\n{logs}")
+                    print(f"{page.relative_to(ROOT)}: {fault} from\n{block}\n{logs}")
                     return False
                 ran += 1
             elif named := FILE_NAME.match(block):
                 Path(folder, named[1]).write_text(block[named.end() :], encoding="utf-8")
-    print(f"{page.name}: ran {ran} blocks")
+    print(f"{page.relative_to(ROOT)}: ran {ran} blocks")
     return True
 
 
@@ -76,6 +87,8 @@ def end(shell: subprocess.Popen) -> None:
 
 
 if __name__ == "__main__":
-    pages = [Path(name) for name in sys.argv[1:]] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    released = [page for page in sorted(ROOT.glob("tests/fixtures/v2-docs/*.md")) if not is_in_todays(page)]
+    manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *released]
+    pages = [Path(name).resolve() for name in sys.argv[1:]] or manual
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, pages))))
