@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from capwise.core.arrays import Bools, Floats, Ints
+from capwise.core.arrays import Bools, Ints
 from capwise.plans.plan import Plan
 from capwise.policy.objective import Objective
 from capwise.policy.rule import DecisionRule
@@ -54,11 +54,6 @@ class Candidates:
             if plan not in self._runs:
                 self._runs[plan] = self.verdicts.replay(self.plans[plan])
         return with_cache(self.examples.grid, chosen(self._runs, choice))
-
-    def recorded(self, rule: DecisionRule) -> Floats:
-        """[trials]: 1 where the log has a real outcome of each stage of the trial's plan."""
-        arms = self.predictor.stage_arm[:, self.choice(rule)]
-        return np.asarray(self.examples.present[np.arange(arms.shape[1]), arms].all(axis=0), float)
 
 
 def learn(

@@ -14,6 +14,7 @@ from capwise.policy.objective import DEFAULT_DROP_POINTS
 from capwise.replay.engine import with_cache
 from capwise.replay.intervals import ratio
 from capwise.replay.mixing import chosen
+from capwise.replay.samples import with_samples
 from capwise.study.choosing import chosen_replays
 from capwise.study.prepare import Job
 from capwise.study.rule import Choice
@@ -36,7 +37,10 @@ def derived_caps(choice: Choice, standing: Standing) -> DerivedCaps | None:
     job, candidates = choice.job, choice.fitted.candidates
     policy, runs = chosen_replays(choice)
     top = {arm.model: arm for arm in job.examples.arms}
-    used = {arm for run in runs for plan in run.plans for arm in plan.arms} - {*top.values(), job.baseline}
+    used = {Arm(arm.model, arm.cap) for run in runs for plan in run.plans for arm in plan.arms} - {
+        *top.values(),
+        job.baseline,
+    }
     if not (arms := {arm for arm in used if job.grid.cells(arm).derived.any()}):
         return None
     gained = added_usd = 0.0
@@ -96,8 +100,11 @@ def verify_command(grid: Grid, arms: Sequence[Arm]) -> str:
 def _lifted(plan: Plan, arms: Collection[Arm], top: dict[str, Arm]) -> Plan:
     """With each of these arms at its model's largest cap."""
     stages: list[Stage] = []
-    for stage in plan.stages:
+    for stage, asked in zip(plan.stages, with_samples(plan).arms, strict=True):
         arm = top[stage.model] if stage.arm in arms else stage.arm
+        if asked.sample:  # asking again is another reply under any cap
+            stages.append(replace(stage, max_tokens=arm.cap))
+            continue
         # A retry under a larger cap takes the place of the call just before it, or is not needed.
         if stages and stages[-1].arm == arm:
             stages.pop()

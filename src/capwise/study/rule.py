@@ -131,9 +131,8 @@ def replay_all(job: Job, candidates: Candidates, policies: Sequence[Mix], kept: 
         expected = np.zeros(1)
         for share, rule in policy:
             run = candidates.replay(rule)
-            values = np.vstack(
-                [run.grades, run.cost_usd, slow(grid, run, job.objective), candidates.recorded(rule)]
-            )
+            imputed = run.gather(lambda stage: grid.imputed(stage.arm), False).any(axis=0)
+            values = np.vstack([run.grades, run.cost_usd, slow(grid, run, job.objective), ~imputed])
             expected = expected + share * values[:, kept]
         rows.append(expected)
     table = np.array(rows)
