@@ -27,9 +27,15 @@ class Candidates:
     """Plans, with what was predicted of them and what they did on some trials."""
 
     def __init__(
-        self, plans: tuple[Plan, ...], predictor: Predictor, verdicts: Verdicts, estimates: Estimates
+        self,
+        plans: tuple[Plan, ...],
+        baseline: int,
+        predictor: Predictor,
+        verdicts: Verdicts,
+        estimates: Estimates,
     ) -> None:
         self.plans, self.predictor, self.verdicts, self.estimates = plans, predictor, verdicts, estimates
+        self.baseline = baseline  # the plan for requests in doubt, which is an arm alone
         self.examples = examples = verdicts.examples
         arm_cost_usd = examples.billing.cost_usd(examples.questions.tokens, estimates.output_tokens)
         self.prediction = predictor.extend(estimates, arm_cost_usd)
@@ -42,7 +48,7 @@ class Candidates:
         """On other trials, as a saved policy would meet them."""
         estimates = self.predictor.estimate(examples.questions[examples.first])[examples.decision]
         verdicts = self.verdicts.on(examples, self.predictor.difficulty_of(estimates))
-        return Candidates(self.plans, self.predictor, verdicts, estimates)
+        return Candidates(self.plans, self.baseline, self.predictor, verdicts, estimates)
 
     def choice(self, rule: DecisionRule) -> Ints:
         """[trials]: the plan that each gets."""
@@ -57,7 +63,7 @@ class Candidates:
 
 
 def learn(
-    examples: Examples, replies: Replies, method: Method, max_stages: int, objective: Objective
+    examples: Examples, replies: Replies, method: Method, max_stages: int, objective: Objective, baseline: int
 ) -> tuple[Candidates, Shortlist]:
     """From these examples alone. On them, predictions and the learned check's verdicts are cross-fitted."""
     fitted = FittedMethod(method, examples)
@@ -73,4 +79,4 @@ def learn(
     listed = Shortlist.of(verdicts, max_stages, objective)
     stage_arm = stage_arms(listed.plans, examples.arms)
     predictor = fitted.predictor(stage_arm, listed.score, listed.called, listed.served, listed.stage_cost_usd)
-    return Candidates(listed.plans, predictor, verdicts, fitted.estimates), listed
+    return Candidates(listed.plans, baseline, predictor, verdicts, fitted.estimates), listed

@@ -10,6 +10,7 @@ from capwise.core.arrays import Bools, Floats
 from capwise.policy.rule import DecisionRule, Mix
 from capwise.predict.learned import Learned
 from capwise.replay.frontier import exchange_rates
+from capwise.replay.losses import loss_of
 from capwise.search.candidates import Candidates
 from capwise.search.shortlist import Shortlist
 
@@ -30,9 +31,10 @@ class Tuner:
             examples.mean(shortlist.cost_usd),
         )
         self._rates = exchange_rates(self._mean_cost_usd[self._offered], _RATES).tolist()
+        self._doubt = _doubt(candidates, shortlist)
         # A plan that cannot take a request is worth less there than any that can.
         barred = ~candidates.allowed[:, self._offered]
-        self._success = np.where(barred, -1, prediction.success[:, self._offered])
+        self._success = np.where(barred, -1, (prediction.success - self._doubt)[:, self._offered])
         predicted_usd = prediction.cost_usd[:, self._offered]
         self._predicted_usd = np.where(barred, predicted_usd.max(axis=1, keepdims=True), predicted_usd)
         self._weight = (examples.weight / examples.weight.sum()).astype(np.float32)
@@ -44,7 +46,7 @@ class Tuner:
         safe, rates = self._fixed_plan(spend_usd), self._rates
 
         def first_within(plans: Sequence[tuple[int, ...]]) -> tuple[list[DecisionRule], int]:
-            rules = [DecisionRule(own, safe, rate) for own, rate in zip(plans, rates, strict=True)]
+            rules = [self._rule(own, safe, rate) for own, rate in zip(plans, rates, strict=True)]
             return rules, bisect_left(rules, True, key=lambda rule: self._cost(rule) <= spend_usd)
 
         rules, at = first_within(self._best)
@@ -57,6 +59,9 @@ class Tuner:
         dearer, cheaper = shared[near - 1], shared[near]
         share = (spend_usd - self._cost(cheaper)) / (self._cost(dearer) - self._cost(cheaper))
         return ((share, dearer), (1 - share, cheaper)) if share > 0 else ((1.0, cheaper),)
+
+    def _rule(self, plans: tuple[int, ...], safe: int, rate: float) -> DecisionRule:
+        return DecisionRule(plans, safe, rate, penalties={plan: float(self._doubt[plan]) for plan in plans})
 
     def _plans_for(self, rates: Sequence[float]) -> tuple[int, ...]:
         """Chosen one at a time, each for what it adds to the best predicted worth of those before."""
@@ -93,9 +98,22 @@ class Tuner:
         return float(self._examples.mean(cost_usd))
 
 
-def baseline_rule(candidates: Candidates, arm: int) -> DecisionRule:
-    """That arm for every request, or the model nearest to it in cost that the request may use."""
+def _doubt(candidates: Candidates, shortlist: Shortlist) -> Floats:
+    """[plans]: two standard errors of each one's paired difference from the baseline.
+
+    The best of thousands of plans looks better than it is, and most so where many of its answers differ from
+    the baseline's. So a plan is credited only with the low end of its 95% interval.
+    """
     examples = candidates.examples
+    differences = shortlist.score.T - shortlist.score[:, candidates.baseline]
+    return np.array(
+        [2 * loss_of(one, examples.weight, examples.grid.group).error for one in differences], np.float32
+    )
+
+
+def baseline_rule(candidates: Candidates) -> DecisionRule:
+    """The baseline for every request, or the model nearest to it in cost that the request may use."""
+    examples, arm = candidates.examples, candidates.baseline
     cost = examples.grid.log_costs(examples.models)
     distance = np.abs(cost - cost[examples.layout.model[arm]])
     nearest = examples.layout.top[np.argsort(distance, kind="stable")]

@@ -104,8 +104,10 @@ def decided(choice: Choice) -> Choice:
 def fit_on(job: Job, trials: Ints) -> Fitted:
     """It is given the examples of these trials and no others, so it can read no other outcome."""
     examples = job.examples.take(trials)
-    candidates, shortlist = learn(examples, job.replies, job.method, job.max_stages, job.objective)
-    tuner, baseline = Tuner(candidates, shortlist, shortlist.offered), baseline_rule(candidates, job.fallback)
+    candidates, shortlist = learn(
+        examples, job.replies, job.method, job.max_stages, job.objective, job.fallback
+    )
+    tuner, baseline = Tuner(candidates, shortlist, shortlist.offered), baseline_rule(candidates)
     tuned = [tuner.tune(spend_usd) for spend_usd in job.spends_usd]
     return Fitted(
         candidates, shortlist, baseline, [*tuned, *(with_safe_plan(one, baseline) for one in tuned)]
