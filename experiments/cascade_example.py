@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from capwise import Assumptions, cascade, compose_plan
 from capwise.cli.output import emit
-from capwise.plans.compose import compose_plan
 from capwise.report.cascade import render_cascade
-from capwise.study.cascade import Cascade, cascade
-from capwise.study.economics import Assumptions
+from capwise.study.cascade import Cascade
 
 DATA = Path(os.environ.get("CAPWISE_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 STRONG_FIRST = {"gemini-3.1-pro-preview": 2048, "gemini-3-flash-preview": 32768}

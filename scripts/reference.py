@@ -3,6 +3,8 @@
 With --check nothing is written, and the exit status is 1 if a page is out of date.
 """
 
+import ast
+import dataclasses
 import inspect
 import re
 import sys
@@ -37,6 +39,9 @@ def python() -> Iterator[str]:
         if inspect.isfunction(value):
             yield _described(name, value)
             continue
+        if dataclasses.is_dataclass(value):
+            yield from _fields(value)
+            continue
         yield inspect.getdoc(value)
         for member, attribute in vars(value).items():
             if not member.startswith("_"):
@@ -45,6 +50,16 @@ def python() -> Iterator[str]:
                 yield _described(member, shown) if callable(shown) else inspect.getdoc(attribute) or ""
     fields = inspect.getsource(Options).split('"""')[-1]
     yield f"## Options\n\n{inspect.getdoc(Options)}\n\n```text\n{inspect.cleandoc(fields)}\n```"
+
+
+def _fields(kind: type) -> Iterator[str]:
+    """A dataclass's own words, and each field with its type, default and comment."""
+    source = inspect.getsource(kind)
+    lines, definition = source.splitlines(), ast.parse(source).body[0]
+    yield ast.get_docstring(definition) or ""
+    fields = [node for node in definition.body if isinstance(node, ast.AnnAssign)]
+    shown = [line.strip() for node in fields for line in lines[node.lineno - 1 : node.end_lineno]]
+    yield "\n".join(["```text", *shown, "```"])
 
 
 def _described(name: str, function: object) -> str:

@@ -109,7 +109,7 @@ def test_weights_give_each_domain_its_share():
 
 @given(st.integers(0, 10**6))
 def test_a_question_counts_once_and_its_repeats_count_equally(seed):
-    rows = ragged_rows(seed)
+    rows = [row | {"response": "Yes"} for row in ragged_rows(seed)]  # an empty reply would be no success
     ragged = grid_of(rows)
     assert np.bincount(ragged.question, ragged.weight) == pytest.approx(1)
     frame = pd.DataFrame(rows).query("model == 'a' and finish_reason != 'error'")
@@ -117,12 +117,6 @@ def test_a_question_counts_once_and_its_repeats_count_equally(seed):
     expected = (
         longest["correct"]
         .where(longest["finish_reason"] != "length", 0)
-        .mask(
-            longest["response"].isin(["", "<think>open"])
-            & (longest["finish_reason"] == "stop")
-            & ~longest["refused"],
-            0,
-        )
         .groupby(longest["question_id"])
         .mean()
     )

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from rich.console import Console
 
 from capwise import CapwiseError, evaluate
 from capwise.core.files import to_json
+from capwise.report.evaluation import render_evaluation
 from tests.tables import PRICES, planted
 
 
@@ -20,7 +22,7 @@ def result():
 
 def test_a_planted_rule_recovers_most_of_the_oracle_gap(result):
     assert overall(result.scores, policy="router")["gap_closed_low"] > 0.5
-    assert overall(result.fixed_caps, cap=512)["gap_recovered"] > 0.75
+    assert overall(result.fixed_caps, cap=512)["fixed_cap_gap_vs_trained"] > 0.75
     assert result.verdict.startswith("The router closes")
 
 
@@ -55,6 +57,43 @@ def test_shuffled_labels_give_no_gain(seed):
     assert overall(shuffled.scores, policy="router")["gap_closed"] < 0.05
     assert overall(shuffled.policy)["frontier_gain_low"] <= 0
     assert shuffled.verdict.startswith("The router is no better than a fixed arm here: use ")
+
+
+def test_one_measure_of_the_gap_is_shown_within_domains_and_across_them(result):
+    within, across = (overall(result.gaps, policy="router", split=split) for split in ("folds", "domain"))
+    assert within["gap_closed"] == overall(result.scores, policy="router")["gap_closed"]
+    assert across["gap_closed_high"] < 0.05  # no domain's words say anything of another's
+    console = Console(width=200, record=True)
+    console.print(render_evaluation(result))
+    lines = console.export_text().splitlines()
+    assert max(len(line) for line in lines if "───" in line) <= 100
+    assert not [line for line in lines if "recover" in line]
+    row = next(line for line in lines if line.startswith("router"))
+    assert f"{within['gap_closed']:.1%} (" in row
+    assert f"{across['gap_closed']:.1%} (" in row
+
+
+def test_seeds_are_averaged_for_each_method_on_each_split():
+    log, given = (
+        planted(60).query("domain != 'history' and model != 'medium'"),
+        {"max_stages": 1, "caps": [512]},
+    )
+    both = evaluate(log, PRICES, method=["knn", "ridge"], seeds=2, **given).gaps
+    alone = [
+        evaluate(log, PRICES, method="ridge", seed=seed, split="domain", **given).gaps for seed in (0, 1)
+    ]
+    for split in ("folds", "domain"):
+        each = [overall(gaps, split=split, policy="router")["gap_closed"] for gaps in alone]
+        assert overall(both, method="ridge", split=split)["gap_closed"] == pytest.approx(np.mean(each))
+
+
+def test_no_label_of_a_test_domain_moves_a_decision():
+    log = planted(120)
+    flipped = log.assign(correct=log["correct"].mask(log["domain"] == "cooking", 1 - log["correct"]))
+    given = {"test": ["cooking"], "max_stages": 1, "method": "ridge", "budget": 0.5}
+    one, other = (overall(evaluate(each, PRICES, **given).policy) for each in (log, flipped))
+    assert one["cost_usd"] == other["cost_usd"]
+    assert one["accuracy"] != other["accuracy"]
 
 
 def test_a_held_out_domain_is_unfamiliar_and_gets_the_baseline():

@@ -3,10 +3,13 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from xgboost import XGBClassifier
 
 from capwise import CapwiseError, Policy, evaluate, fit
 from tests.fitting import job_of
@@ -21,6 +24,11 @@ def on_words(estimator):
     return make_pipeline(TfidfVectorizer(), estimator)
 
 
+def on_columns(*numbers):
+    columns = make_column_transformer((TfidfVectorizer(), "question"), (StandardScaler(), list(numbers)))
+    return make_pipeline(columns, LogisticRegression())
+
+
 def routes_by_the_rule(policy):
     chosen = [policy.route(text, cap=512).stages[0].model for text in COOKING]
     return chosen.count("small") > 0.6 * len(chosen)
@@ -31,7 +39,7 @@ def estimates(method, log=LOG, **options):
     return job, *job.method.learn(job.examples.take(np.arange(90)))
 
 
-EVERY = ["blend", *PEERS, on_words(LogisticRegression())]
+EVERY = ["blend", *PEERS, on_words(LogisticRegression()), on_columns("cap", "log_words")]
 
 
 @pytest.mark.parametrize("method", EVERY)
@@ -90,6 +98,31 @@ def test_a_classifier_copes_with_partial_credit_and_a_model_that_is_always_right
     assert (fitted.success[:, job.examples.layout.top[job.examples.models.index("large")]] == 1).all()
 
 
+def test_an_estimator_over_columns_routes():
+    assert routes_by_the_rule(fit(LOG, PRICES, method=on_columns("cap"), budget=1, max_stages=1, caps=[128]))
+
+
+class Fits:
+    """It reads the frame only to predict."""
+
+    def fit(self, frame, y):
+        pass
+
+    def predict(self, frame):
+        return 10 * np.expm1(frame["log_words"]) < frame["cap"]
+
+
+@pytest.mark.parametrize("estimator", [XGBClassifier(n_estimators=10, n_jobs=1), Fits()])
+def test_an_estimator_learns_which_questions_need_a_larger_cap(estimator):
+    wordy = LOG["question_id"].str[-1].isin(list("13579"))
+    log = LOG.assign(question=LOG["question"] + np.where(wordy, " and so on" * 8, ""), correct=1)
+    log = log.assign(output_tokens=np.where(wordy, 300, 100) + LOG.index % 20, finish_reason="stop")
+    job, predictor, _ = estimates(estimator, log)
+    unseen = np.arange(90, 120)
+    success = predictor.predict(job.examples.questions[unseen]).success
+    assert ((success > 0.5) == job.examples.label[unseen]).all()
+
+
 class Constant:
     def __init__(self, value=0.5):
         self.value = value
@@ -130,7 +163,7 @@ def test_the_command_compares_methods(cli, tmp_path):
         ("forest", "one of blend, paper, knn, clusters, ridge, not 'forest'"),
         (Ridge, r"write Ridge\(\)"),
         (TfidfVectorizer(), "predict or predict_proba"),
-        (Ridge(), "put a vectorizer before it"),
+        (on_columns("length"), r"(?s)Given texts: .*Given a data frame: .*The frame has question, cap"),
         (Constant(np.nan), "Constant.predict must give a finite number"),
     ],
 )

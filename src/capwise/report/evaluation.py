@@ -11,6 +11,8 @@ from capwise.core.wording import count, some
 from capwise.report.economics import per_thousand, spaced, with_interval
 from capwise.report.terminal import percent, points, table, text
 from capwise.study.evaluate import Evaluation
+from capwise.study.held_out import ROUTER
+from capwise.study.scorecard import FIXED_FRONTIER, ORACLE
 
 _MAX_DOMAINS = 20
 _FEATURES = 3
@@ -19,6 +21,7 @@ _SPLITS = {
     "domain": "with each domain held out",
     "chosen": "in the chosen test domains",
 }
+_PLACES = {"folds": "within domains", "domain": "across domains", "chosen": "in the test domains"}
 
 
 def render_evaluation(result: Evaluation) -> RenderableType:
@@ -32,10 +35,9 @@ def render_evaluation(result: Evaluation) -> RenderableType:
         [
             Group(text(result.verdict, "bold"), text(scope)),
             *_methods(result),
-            _scores(result),
+            _gaps(result),
             _baselines(result),
             text(" ".join(_policy(result))),
-            _fixed_caps(result),
             *_domains(result),
             text(" ".join(_predictions(result))),
             text(" ".join(result.notes), "dim"),
@@ -57,39 +59,49 @@ def _share(row: dict[Any, Any], name: str, otherwise: str = "n/a") -> str:
     return f"{percent(row[name])} ({_bare(row[f'{name}_low'])} to {_bare(row[f'{name}_high'])})"
 
 
-def _scores(result: Evaluation) -> RenderableType:
+def _gap_headers(result: Evaluation) -> list[str]:
+    return [f"Gap closed\n{place}" for split, place in _PLACES.items() if split in set(result.gaps["split"])]
+
+
+def _gap_cells(result: Evaluation, method: str, policy: str, domain: str | None = None) -> list[str]:
+    """The gap closed, under each of `_gap_headers`."""
+    gaps = result.gaps
+    inside = gaps["domain"].isna() if domain is None else gaps["domain"] == domain
+    own = gaps[inside & (gaps["method"] == method) & (gaps["policy"] == policy)]
+    cells = {row["split"]: _share(row, "gap_closed") for row in own.to_dict("records")}
+    return [cells.get(split, "n/a") for split in _PLACES if split in set(gaps["split"])]
+
+
+def _gaps(result: Evaluation) -> RenderableType:
     rows = [
-        (r["policy"], _share(r, "gap_closed"), _share(r, "saving", "never")) for r in _overall(result.scores)
+        (row["policy"], *_gap_cells(result, result.method, row["policy"]), _share(row, "saving", "never"))
+        for row in _overall(result.scores)
+        if row["policy"] not in (FIXED_FRONTIER, ORACLE)
     ]
-    return table(("On each one's hull", "Frontier gap closed", "Saving at -1 point"), rows)
+    meaning = "Gap closed is 0% on the fixed frontier, and 100% at the oracle."
+    if "domain" in set(result.gaps["split"]):
+        meaning += " Across domains, a question's whole domain is left out of training."
+    saving = f"Saving at -1 point\n{_PLACES[result.split]}"
+    return Group(table(("", *_gap_headers(result), saving), rows), text(meaning, "dim"))
 
 
 def _methods(result: Evaluation) -> Iterator[RenderableType]:
     """The two kinds of policy that lean most on the method."""
     if result.methods["method"].nunique() < 2:
         return
-    for kind in ("router", "routed cascade"):
+    for kind, methods in result.methods.groupby("policy", sort=False):
         rows = [
             (
                 row["method"],
-                _share(row, "gap_closed"),
+                *_gap_cells(result, row["method"], row["policy"]),
                 with_interval(row, "gap_closed_difference", points)
                 if row["method"] != result.method and math.isfinite(row["gap_closed_difference"])
                 else "",
-                percent(row["saving"]) if math.isfinite(row["saving"]) else "never",
-                *([f"{row['brier']:.3f}"] if kind == "router" else []),
             )
-            for row in result.methods[result.methods["policy"] == kind].to_dict("records")
+            for row in methods.to_dict("records")
         ]
-        if rows:
-            headers = (
-                f"As a {kind}",
-                "Frontier\ngap closed",
-                f"Less {result.method},\npaired",
-                "Saving at\n-1 point",
-                "Brier",
-            )
-            yield table(headers[: len(rows[0])], rows)
+        paired = f"Less {result.method},\n{_PLACES[result.split]}"
+        yield table((f"As a {kind}", *_gap_headers(result), paired), rows)
     yield text(f"The first line, and all that follows, describes {result.method}.", "dim")
 
 
@@ -123,59 +135,33 @@ def _baselines(result: Evaluation) -> RenderableType:
 
 def _policy(result: Evaluation) -> Iterator[str]:
     row = _overall(result.policy)[0]
-    yield f"The chosen policy is {result.objective.describe()}, on each training set."
+    yield f"The chosen policy is {result.objective.describe()}."
     yield f"Against {result.baseline} it saves {_share(row, 'saving')},"
     yield f"at {with_interval(row, 'accuracy_difference', points)} points."
     yield "Against fixed arms chosen in training, at the same spend:"
     yield f"{with_interval(row, 'trained_arm_gain', points)} points."
 
 
-def _fixed_caps(result: Evaluation) -> RenderableType:
-    rows = [
-        (
-            "all" if pd.isna(row["cap"]) and pd.isna(row["best_model"]) else _cap(row["cap"]),
-            "" if pd.isna(row["best_model"]) else row["best_model"],
-            *(_bare(row[f"{name}_accuracy"]) for name in ("hindsight_model", "router", "oracle")),
-            percent(row["gap_recovered"]),
-        )
-        for row in _overall(result.fixed_caps)
-    ]
-    pooled = _overall(result.fixed_caps)[-1]
-    return Group(
-        table(("Cap", "Best model", "Its %", "Router", "Oracle", "Gap recovered"), rows, labels=2),
-        text(
-            f"At fixed caps the router recovers {_share(pooled, 'gap_recovered')} of the gap against the "
-            f"model chosen in training, and {_share(pooled, 'gap_recovered_hindsight')} against the one "
-            f"chosen in hindsight. Without the cap feature: {_share(pooled, 'gap_recovered_without_cap')}."
-        ),
-    )
-
-
-def _cap(cap: Any) -> str:
-    return "none" if pd.isna(cap) else f"{cap:,}"
-
-
 def _domains(result: Evaluation) -> Iterator[RenderableType]:
     domains = result.policy.dropna(subset="domain")
     if domains.empty:
         return
-    scores = result.scores[result.scores["policy"] == "router"].set_index("domain")["gap_closed"]
-    pooled = result.fixed_caps.drop_duplicates("domain", keep="last").set_index("domain")["gap_recovered"]
+    shown = domains.nlargest(_MAX_DOMAINS, "questions").sort_index().to_dict("records")
+    gaps = [(row["domain"], *_gap_cells(result, result.method, ROUTER, row["domain"])) for row in shown]
+    yield table(("The router, in", *_gap_headers(result)), gaps)
     rows = [
         (
             row["domain"],
             f"{row['questions']:,}",
-            percent(scores[row["domain"]], 0),
-            percent(pooled[row["domain"]], 0),
-            percent(row["saving"], 0),
+            _share(row, "saving"),
             with_interval(row, "accuracy_difference", points),
         )
-        for row in domains.nlargest(_MAX_DOMAINS, "questions").sort_index().to_dict("records")
+        for row in shown
     ]
-    headers = "Domain", "n", "Router:\ngap closed", "at fixed\ncaps", "Policy:\nsaving", "points"
     rest = len(domains) - len(rows)
     yield Group(
-        table(headers, rows), *([text(f"and {rest} smaller domains: see --json", "dim")] if rest else [])
+        table(("The chosen policy, in", "Questions", "Saving", "Points"), rows),
+        *([text(f"and {rest} smaller domains: see --json", "dim")] if rest else []),
     )
 
 

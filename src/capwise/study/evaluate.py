@@ -15,7 +15,7 @@ from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource
 from capwise.policy.objective import Objective
 from capwise.pricing.prices import Prices
-from capwise.replay.folds import Division, divide
+from capwise.replay.folds import FOLDS, Division, divide
 from capwise.replay.intervals import DRAWS, ROUNDING
 from capwise.study.choosing import choose
 from capwise.study.divisions import chosen_domains, each_domain
@@ -23,7 +23,7 @@ from capwise.study.held_out import ROUTED_CASCADE, ROUTER, HeldOut, Predicted, s
 from capwise.study.offer import MIN_QUESTIONS
 from capwise.study.prepare import Job, Options, prepare_jobs
 from capwise.study.rule import Choice, Fold, hold_out
-from capwise.study.scorecard import ORACLE, Row, Scorecard
+from capwise.study.scorecard import FIXED_FRONTIER, ORACLE, Row, Scorecard
 from capwise.train.parallel import Progress, quiet, run_all, workers
 
 SplitKind = Literal["folds", "domain", "chosen"]
@@ -44,6 +44,7 @@ class Evaluation(Displayed):
     questions: int
     verdict: str
     best_fixed_arm: str  # what the objective leads to without routing or cascading
+    gaps: pd.DataFrame  # per split, method, domain and kind of policy: gap_closed
     scores: pd.DataFrame  # per domain and kind of policy
     methods: pd.DataFrame  # per method and kind of policy
     policy: pd.DataFrame  # per domain
@@ -81,7 +82,7 @@ def evaluate(
     """Within domains (5 folds), with each domain held out, or from `train` domains to `test` domains.
 
     Figures are means over `seeds` consecutive seeds. Given several methods, `methods` sets them side by side
-    on the same folds, and all else describes the first.
+    on the same folds, and all else describes the first. `gaps` has each one within domains and across them.
     """
     if split not in ("folds", "domain"):
         raise CapwiseError(f"--split is folds or domain, not {split!r}.")
@@ -90,27 +91,38 @@ def evaluate(
     if seeds < 1:
         raise CapwiseError(f"--seeds is 1 or more, not {seeds}.")
     with workers(options.get("scheduler")):
-        scopes, *rivals = prepare_jobs(log, prices, options, progress)
+        methods = prepare_jobs(log, prices, options, progress)
+        first = methods[0][0]
         kind: SplitKind = "chosen" if train or test else split
-        apart = _apart(scopes[0], kind, train, test)
-        runs, others = [], [list[Run]() for _ in rivals]
-        for seed in range(scopes[0].seed, scopes[0].seed + seeds):
+        splits = _splits(first, kind, train, test)
+        runs = {one: [list[Run]() for _ in methods] for one in splits}  # [methods][seeds]
+        for seed in range(first.seed, first.seed + seeds):
             # The rule picks its spend and share within domains: in the training ones, if those are named.
-            ruled = [job.take(apart[0][0]) if kind == "chosen" else job for job in scopes]
-            choice = choose([job.seeded(seed) for job in ruled], progress, None if apart else study_fold)
-            scope = [job.scope for job in scopes].index(choice.job.scope)
-            job = scopes[scope].seeded(seed)
-            job = replace(job, named_baseline=choice.job.baseline, spends_usd=choice.job.spends_usd)
-            divisions = apart or divide(job.grid.group, job.grid.domain, seed)
-            runs.append(run_method(job, apart, progress, choice) if apart else Run(job, choice.folds, choice))
-            for own, rival in zip(others, rivals, strict=True):
-                own.append(
-                    run_method(
-                        replace(rival[scope].seeded(seed), spends_usd=job.spends_usd), divisions, progress
-                    )
-                )
-        result = score_runs(kind, runs, progress, others)
-    return replace(result, warnings=(*result.warnings, *job.warnings, *job.grid.log.warnings))
+            ruled = [job.take(splits[kind][0][0]) if kind == "chosen" else job for job in methods[0]]
+            studied = study_fold if "folds" in splits else None
+            choice = choose([job.seeded(seed) for job in ruled], progress, studied)
+            for one, apart in splits.items():
+                for own, scopes in zip(runs[one], methods, strict=True):
+                    own.append(_run(scopes, choice, apart, progress, rules=scopes is methods[0]))
+        result, *others = (score_runs(one, own, progress, rivals) for one, (own, *rivals) in runs.items())
+    return replace(
+        result,
+        gaps=pd.concat([one.gaps for one in (result, *others)], ignore_index=True),
+        warnings=(*result.warnings, *first.warnings, *first.grid.log.warnings),
+    )
+
+
+def _run(
+    scopes: Sequence[Job], choice: Choice, apart: Sequence[Division], progress: Progress, *, rules: bool
+) -> Run:
+    """A method in the scope, and at the spends, of the one that `rules`: the first, which made the choice."""
+    made = choice.job
+    job = next(job for job in scopes if job.scope == made.scope).seeded(made.seed)
+    job = replace(job, named_baseline=made.baseline, spends_usd=made.spends_usd)
+    if rules and not apart:
+        return Run(job, choice.folds, choice)
+    divisions = apart or divide(job.grid.group, job.grid.domain, job.seed)
+    return run_method(job, divisions, progress, choice if rules else None)
 
 
 def run_method(
@@ -123,16 +135,20 @@ def run_method(
     )
 
 
-def _apart(job: Job, kind: SplitKind, train: Sequence[str], test: Sequence[str]) -> list[Division]:
-    """The divisions by domain, if any are asked for."""
+def _splits(
+    job: Job, kind: SplitKind, train: Sequence[str], test: Sequence[str]
+) -> dict[SplitKind, list[Division]]:
+    """The split that was asked for, and the one to set beside it. The folds, which go by seed, are empty."""
+    if kind == "chosen":
+        return {kind: [chosen_domains(job.grid, train, test)]}
     if kind == "folds":
-        return []
-    apart = each_domain(job.grid) if kind == "domain" else [chosen_domains(job.grid, train, test)]
-    if not apart:
+        groups = each_domain(job.grid, FOLDS)
+        return {kind: [], "domain": groups} if groups else {kind: []}
+    if not (domains := each_domain(job.grid)):
         raise CapwiseError(
             f"--split domain needs a 'domain' column, and {MIN_QUESTIONS} questions outside a domain."
         )
-    return apart
+    return {kind: domains, "folds": []}
 
 
 def score_runs(
@@ -173,6 +189,7 @@ def score_runs(
     importance = pd.concat(one.importance for one in predicted).groupby(["part", "feature"]).mean()
     scores, arm = frame(Scorecard.scores), _fixed_arm(job, whole)
     policy, baselines = frame(Scorecard.policy), frame(Scorecard.baselines)
+    methods = pd.DataFrame(row for card in (whole, *others) for row in card.against(whole))
     oracle_known = np.isfinite(baselines.loc[baselines["baseline"] == ORACLE, "accuracy"].iloc[0])
     unit = np.zeros_like(grid.domain) if split == "folds" else grid.domain
     untested = [grid.domains[code] for code in np.setdiff1d(grid.domain, tested.domain)]
@@ -189,8 +206,9 @@ def score_runs(
         if oracle_known
         else _without_oracle(policy.iloc[0]),
         best_fixed_arm=arm,
+        gaps=_gaps(split, job.method.name, scores, methods),
         scores=scores,
-        methods=pd.DataFrame(row for card in (whole, *others) for row in card.against(whole)),
+        methods=methods,
         policy=policy,
         fixed_caps=frame(lambda card: card.fixed_caps(unit)),
         baselines=baselines,
@@ -202,6 +220,13 @@ def score_runs(
         notes=job.notes,
         warnings=(skipped,) if untested and split == "domain" else (),
     )
+
+
+def _gaps(split: SplitKind, first: str, scores: pd.DataFrame, methods: pd.DataFrame) -> pd.DataFrame:
+    """The first method in each domain too, and the others in all together."""
+    own = scores[~scores["policy"].isin([FIXED_FRONTIER, ORACLE])].assign(method=first)
+    gaps = pd.concat([own, methods[methods["method"] != first]], ignore_index=True).assign(split=split)
+    return gaps[["split", "method", "domain", "policy", "gap_closed", "gap_closed_low", "gap_closed_high"]]
 
 
 def _commonest(names: Iterable[str]) -> str:

@@ -231,8 +231,8 @@ def _recovered(accuracy: Floats) -> Row:
         "hindsight_model_accuracy": hindsight[0],
         "random_accuracy": random[0],
         "oracle_accuracy": oracle[0],
-        **interval("gap_recovered", ratio(router - trained, oracle - trained)),
-        **interval("gap_recovered_hindsight", ratio(router - hindsight, oracle - hindsight)),
-        **interval("gap_recovered_without_cap", ratio(blind - trained, oracle - trained)),
+        **interval("fixed_cap_gap_vs_trained", ratio(router - trained, oracle - trained)),
+        **interval("fixed_cap_gap_vs_hindsight", ratio(router - hindsight, oracle - hindsight)),
+        **interval("fixed_cap_gap_without_cap_feature", ratio(blind - trained, oracle - trained)),
         **interval("cap_feature_gain", router - blind),
     }
