@@ -166,6 +166,18 @@ def test_an_empty_reply_at_the_cap_is_billed_and_a_call_without_usage_is_left_ou
     assert (result["stages"][0]["truncated"], result["stages"][0]["spend_usd"]) == (1, 10)
 
 
+def test_a_function_is_a_check_but_is_saved_only_by_name(tmp_path):
+    seven = compose_plan(["small", "large"], [lambda question, reply, earlier: reply.answer == "7"])
+    given, named = (
+        cascade(planted(30), one, PRICES) for one in (seven, compose_plan(seven.arms, "choice:7"))
+    )
+    assert given.escalated > 0
+    assert given.trace.equals(named.trace)
+    with pytest.raises(CapwiseError, match=r"python:checks\.py:my_check"):
+        given.policy.save(tmp_path / "policy")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_model_named_with_a_date_is_not_read_as_a_cap():
     frame, prices = (table.replace({"model": {"large": "large@20240229"}}) for table in (planted(30), PRICES))
     result = cascade(frame, compose_plan(["small@64", "large@20240229"]), prices, baseline="large@20240229")
