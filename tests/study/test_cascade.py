@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from capwise.core.errors import CapwiseError
 from capwise.plans.check import Verdict
 from capwise.plans.compose import compose_plan
 from capwise.replay.alternatives import perfect_checker
