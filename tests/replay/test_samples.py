@@ -113,3 +113,14 @@ def test_copies_of_a_sample_do_not_tighten_the_bound():
         return _losses(job, hold_out(job, (everyone, everyone)).outcomes, 0)[DROP]
 
     assert vars(bound(8)) == pytest.approx(vars(bound(1)))
+
+
+def test_five_tries_replay_a_real_run_of_them(shared):
+    folder = shared / "data" / "humaneval-tests"
+    real = pd.read_csv(folder / "published.csv", index_col="model").loc[
+        "gpt-4-turbo-0409-5repeats-no-temp-incr"
+    ]
+    plan = compose_plan(["gpt-4-turbo-2024-04-09"] * 5, "expr:visible_pass")
+    result = cascade(folder / "outcomes.parquet", plan, folder / "prices.csv")
+    assert result.accuracy == pytest.approx(real["accuracy"], abs=0.01)
+    assert result.spend_usd == pytest.approx(real["total_cost"], rel=0.1)

@@ -86,7 +86,6 @@ def _gaps(result: Evaluation) -> RenderableType:
 
 
 def _methods(result: Evaluation) -> Iterator[RenderableType]:
-    """The two kinds of policy that lean most on the method."""
     if result.methods["method"].nunique() < 2:
         return
     for kind, methods in result.methods.groupby("policy", sort=False):
