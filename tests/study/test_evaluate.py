@@ -87,6 +87,13 @@ def test_seeds_are_averaged_for_each_method_on_each_split():
         assert overall(both, method="ridge", split=split)["gap_closed"] == pytest.approx(np.mean(each))
 
 
+def test_a_domain_that_cannot_be_held_out_is_named():
+    log = planted(60).assign(domain=lambda rows: np.where(rows["question_id"] < "q00005", "rare", "usual"))
+    result = evaluate(log, PRICES, max_stages=1, method="ridge")
+    assert "too few questions would be left to learn from: usual" in result.warnings[0]
+    assert "n/a" in result._repr_html_()
+
+
 def test_no_label_of_a_test_domain_moves_a_decision():
     log = planted(120)
     flipped = log.assign(correct=log["correct"].mask(log["domain"] == "cooking", 1 - log["correct"]))

@@ -104,11 +104,12 @@ def evaluate(
             for one, apart in splits.items():
                 for own, scopes in zip(runs[one], methods, strict=True):
                     own.append(_run(scopes, choice, apart, progress, rules=scopes is methods[0]))
-        result, *others = (score_runs(one, own, progress, rivals) for one, (own, *rivals) in runs.items())
+        results = [score_runs(one, own, progress, rivals) for one, (own, *rivals) in runs.items()]
+    warnings = [warning for one in results for warning in one.warnings]
     return replace(
-        result,
-        gaps=pd.concat([one.gaps for one in (result, *others)], ignore_index=True),
-        warnings=(*result.warnings, *first.warnings, *first.grid.log.warnings),
+        results[0],
+        gaps=pd.concat([one.gaps for one in results], ignore_index=True),
+        warnings=(*warnings, *first.warnings, *first.grid.log.warnings),
     )
 
 
