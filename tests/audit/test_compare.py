@@ -1,5 +1,7 @@
 """Comparisons, all on constructed tables."""
 
+import re
+
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from capwise.audit.compare import compare
 from capwise.core.errors import CapwiseError
 from capwise.outcomes.read import read_log
 from tests.audit.constructed import CHECK, PRICES, adoption, obstacle, run, subjects, table
+from tests.tables import planted
 
 
 def moves(result):
@@ -202,3 +205,23 @@ def test_swapping_the_arms_mirrors_the_result(pairs):
     names = {"R": "correct", "S": "wrong", "T": "truncated", "F": "failed"}
     assert moves(forth) == pd.DataFrame({"a": a, "b": b}).replace(names).value_counts().to_dict()
     assert forth.attribution["gain"].sum() == forth.paired.only_candidate - forth.paired.only_baseline
+
+
+def test_a_function_is_a_check_and_a_baseline_without_a_second_sample_stands_alone():
+    log = planted(60)
+    result = compare(log, "large", "small", check=lambda _, reply, __: "7" in reply.text, fallback="large")
+    alone, _ = result.cascade.to_dict("records")
+    assert (alone["escalation_rate"], alone["accuracy"]) == (0, result.arms["accuracy"][0])
+    assert result.cascade["accuracy"][1] > result.arms["accuracy"][1]
+    assert any("compared alone" in warning for warning in result.warnings)
+
+
+def test_agent_runs_are_counted_by_task_and_called_so(cli, shared):
+    log = shared / "data" / "tau2-airline" / "outcomes.parquet"
+    audit = cli("audit", log).out
+    assert audit.startswith("25 tasks")
+    assert re.search(r"sonnet-4-5 +80\.0%", audit)
+    compared = cli(
+        "compare", log, "--baseline", "sonnet-4-5", "--candidate", "gpt-4o", "--allow-confounded"
+    ).out
+    assert all("by task" in " ".join(shown.split()) and "25 tasks" in shown for shown in (audit, compared))

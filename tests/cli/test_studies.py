@@ -38,6 +38,7 @@ def test_the_demo_fits_one_screen_and_labels_its_prices(cli, tmp_path, monkeypat
     assert {item.name for item in (tmp_path / "out/demo").iterdir()} == {
         "report.html",
         "results.json",
+        "models.toml",
         "policy",
     }
 

@@ -9,6 +9,7 @@ from plotly.io.json import to_json_plotly
 
 from capwise import CapwiseError, Policy, compare, replay_policy
 from capwise.report import notebook
+from capwise.report.commands import Files
 from capwise.report.page import render_page
 from tests.tables import PRICES, planted
 
@@ -43,7 +44,9 @@ def test_a_result_fits_a_screen_and_draws(results, name):
     [("study", "frontier"), ("audit", "cap-accuracy"), ("cascade", "cascade"), ("policy", "ladder")],
 )
 def test_the_figure_is_the_one_on_the_page(results, name, chart):
-    found = re.search(f'id="chart-{chart}".*?json">(.*?)</script>', render_page(results["study"]), re.DOTALL)
+    found = re.search(
+        f'id="chart-{chart}".*?json">(.*?)</script>', render_page(results["study"], Files()), re.DOTALL
+    )
     drawn = [trace["y"] for trace in json.loads(found[1])["data"]]
     assert (
         json.loads(to_json_plotly([list(trace.y) for trace in notebook.figure(results[name]).data])) == drawn

@@ -2,11 +2,9 @@
 
 import os
 import re
-import shlex
 import shutil
 import socket
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +13,10 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 from capwise import compose_plan
 from capwise.core.files import to_json
+from capwise.report.commands import Files
+from capwise.report.economics import sentences
 from capwise.report.page import render_page
-from capwise.report.recommendation import recommend
+from capwise.report.recommendation import cascade_verdict, recommend
 from capwise.report.terminal import dollars, percent
 from capwise.study.whole import Study, run_study
 from tests.tables import PRICES, planted
@@ -66,7 +66,7 @@ def opener(tmp_path_factory):
 
         def open_page(study, width=1280, unfolded=True):
             file = tmp_path_factory.mktemp("page") / "report.html"
-            file.write_text(render_page(study), "utf-8")
+            file.write_text(render_page(study, Files()), "utf-8")
             page = browser.new_page(viewport={"width": width, "height": 800})
             opened = Opened(study, page, [], [])
             page.on("console", lambda message: opened.errors.append(message.text))
@@ -75,7 +75,7 @@ def opener(tmp_path_factory):
             page.goto(file.as_uri(), timeout=120_000)
             page.wait_for_selector("body[data-drawn]", timeout=120_000)
             if unfolded:
-                page.evaluate("document.querySelectorAll('.part').forEach(part => part.open = true)")
+                page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
                 page.wait_for_selector("figure:not([data-view])", state="detached", timeout=120_000)
                 page.wait_for_selector("body[data-drawn]", timeout=120_000)
             return opened
@@ -94,7 +94,7 @@ def marked_up(opener):
     prices = PRICES.replace({"model": MODELS})
     prices.iloc[0, 1:] = 0
     plan = compose_plan([f"{MODELS['small']}@128", MODELS["large"]], "answer")
-    return opener(run_study(log, prices, plan=plan))
+    return opener(run_study(log, prices, plan=plan, max_drop=3))
 
 
 @pytest.fixture(scope="module")
@@ -157,13 +157,16 @@ def test_a_full_log_gets_every_chart(marked_up):
 
 def test_the_first_screen_holds_the_decision_and_the_evidence_is_folded(opener, marked_up):
     study = marked_up.study
-    fresh, advice = opener(study, unfolded=False), recommend(study, Path("policy"))
+    fresh, advice = opener(study, unfolded=False), recommend(study)
     assert fresh.texts("h1") == [advice.headline]
     [text] = fresh.texts("#decision")
-    assert all(line in text for line in (advice.saving, advice.quality, advice.risk, advice.command))
+    assert all(
+        line in text for line in (advice.saving, advice.quality, advice.running, Files().serve(study.policy))
+    )
+    assert ("Risk" in text) == bool(advice.risk)
     assert all(line in text for line in (*study.notes, *study.warnings))
     drawn = fresh.page.locator("#decision .flow").first.locator("b").all_text_contents()
-    assert drawn == [stage.model for stage in advice.plans[0][0].stages]
+    assert drawn == [stage.model for stage in advice.outline[0][0].stages]
     assert fresh.page.locator("#decision").bounding_box()["height"] < 800
     assert fresh.page.locator(".profile").count() == len(study.fit.plans)
     assert fresh.page.locator("#evidence figure:visible").count() == 0
@@ -178,28 +181,44 @@ def test_what_if_starts_at_the_decision_and_follows_the_keyboard(opener, marked_
     page.keyboard.press("End")
     page.keyboard.press("Tab")
     page.keyboard.type("7000000")
-    dearest = study.fit.ladder.iloc[-1]
-    assert not dearest["chosen"]
-    assert page.text_content("#spend").startswith(dollars(7e6 * dearest["cost_usd"]))
-    budget = float(shlex.split(page.text_content("#command"))[-1])
-    assert study.policy.at(budget).forecast.cost_usd == pytest.approx(dearest["cost_usd"], rel=1e-3)
+    cheapest = study.fit.limits.iloc[0]
+    assert not cheapest["chosen"]
+    assert page.text_content("#spend").startswith(dollars(7e6 * cheapest["cost_usd"]))
+    assert page.text_content("#command").endswith(f"--max-drop {cheapest['max_drop_points']:g}")
+    assert f"at most {round(100 * cheapest['drop_bound'], 2):g} point" in page.text_content("#bound")
     assert page.text_content("#refit") == ""
 
 
-def test_what_if_reprices_as_the_library_does_and_says_when_to_fit_again(opener, marked_up):
-    study, page = marked_up.study, opener(marked_up.study, unfolded=False).page
-    swings, month = study.economics.price_sensitivity, study.economics
-    paid = swings.loc[swings["model"] == MODELS["medium"], "spend_share"].sum()
+def test_a_volume_is_read_as_people_type_it_or_refused(bare):
+    for typed in ("500k", "500,000", " 500 000", "0.5M", "0.5 million", "500000"):
+        bare.page.fill("#volume", typed)
+        assert "for 500,000 requests" in bare.page.text_content("#spend")
+    for typed in ("500.000", "1,5m", "-1", "", "5 constructor", "50,00"):
+        bare.page.fill("#volume", typed)
+        assert (bare.page.text_content("#spend"), "500k" in bare.page.text_content("#problem")) == ("", True)
+
+
+def test_figures_and_marks_follow_a_price_also_after_going_back(opener, marked_up):
+    study, fresh = marked_up.study, opener(marked_up.study, unfolded=False)
+    page, swings, month = fresh.page, study.economics.price_sensitivity, study.economics
+    paid = swings.loc[swings["model"] == MODELS["large"], "spend_share"].sum()
     assert paid > 0
-    page.select_option("#model", label=MODELS["medium"])
-    page.fill("#change", "100")
-    assert page.text_content("#spend").startswith(dollars(month.monthly_spend_usd * (1 + paid)))
-    assert "needs a new fit" in page.text_content("#refit")
+    page.select_option("#model", label=MODELS["large"])
+    page.fill("#change", "+100%")
+    for _ in ("typed", "restored"):
+        expect(page.locator("#spend")).to_contain_text(dollars(month.monthly_spend_usd * (1 + paid)))
+        assert (page.text_content("#command"), page.text_content("#refit")[:9]) == ("", "Fit again")
+        marks = {trace["name"]: trace["x"] for trace in fresh.traces("ladder")}
+        assert marks["Baseline"] == [pytest.approx(2000 * study.fit.standing.baseline_cost_usd)]
+        assert marks["Picked"] == [pytest.approx(1000 * study.fit.held_out.cost_usd * (1 + paid))]
+        page.goto("about:blank")
+        page.go_back()
+        page.wait_for_selector("body[data-drawn]")
     page.select_option("#baseline", label=f"{MODELS['medium']}@512")
     arms = study.evaluation.arms.query("domain.isna()").set_index("arm")
-    assert page.text_content("#spend").endswith(dollars(2e5 * arms["cost_usd"][f"{MODELS['medium']}@512"]))
-    page.fill("#volume", "-1")
-    assert page.text_content("#spend") == ""
+    assert page.text_content("#spend").endswith(dollars(1e5 * arms["cost_usd"][f"{MODELS['medium']}@512"]))
+    assert "--baseline" in page.text_content("#bound")
+    assert fresh.errors == []
 
 
 def test_a_point_can_be_picked_on_the_chart(opener, marked_up):
@@ -208,7 +227,7 @@ def test_a_point_can_be_picked_on_the_chart(opener, marked_up):
     fresh.page.mouse.down()
     fresh.page.mouse.up()
     expect(fresh.page.locator("#quality")).to_contain_text(
-        percent(fresh.study.fit.ladder["accuracy"].iloc[-1])
+        percent(fresh.study.fit.limits["accuracy"].iloc[0])
     )
 
 
@@ -227,6 +246,18 @@ def test_print_unfolds_the_evidence_and_cuts_no_chart(opener, marked_up):
 def test_the_given_cascade_stands_beside_the_policy(marked_up):
     [text], own = marked_up.texts("#cascade"), marked_up.study.cascade
     assert all(percent(rate) in text for rate in (own.escalation_rate, own.silent_failure_rate))
+    assert cascade_verdict(own) in text
+    assert sentences(own.economics)[0] in text
+    assert sentences(own.economics)[0] not in marked_up.texts("#economics")[0]
+
+
+def test_each_service_tier_is_named_in_the_prices(bare):
+    prices = bare.study.prices
+    prices = pd.concat(
+        [prices, prices.assign(service_tier="flex"), prices.assign(above_input_tokens=200_000)]
+    )
+    page = render_page(replace(bare.study, prices=prices), Files())
+    assert (page.count("flex tier"), page.count("above 200,000 input tokens")) == (1, 1)
 
 
 def test_the_logs_text_can_be_left_out():
@@ -235,13 +266,14 @@ def test_the_logs_text_can_be_left_out():
     plan = compose_plan(["small", "large"], "expr:int(response) > 0")  # its error quotes the reply
     for text in (True, False):
         study = run_study(log, PRICES, plan=plan, max_stages=1, text=text)
-        written = re.sub("<script>.*?</script>", "", render_page(study), flags=re.DOTALL) + to_json(study)
+        written = re.sub("<script>.*?</script>", "", render_page(study, Files()), flags=re.DOTALL) + to_json(
+            study
+        )
         assert ("zebra" in written) == ("flour" in written) == text
 
 
-def test_hovering_over_the_policy_shows_its_plan_and_its_own_figures(marked_up):
+def test_hovering_over_the_policy_shows_its_own_figures(marked_up):
     fit, label = marked_up.study.fit, marked_up.hover("frontier", ".scatterlayer .point")
-    assert squeezed(fit.plans["plan"][0]) in label
     assert percent(fit.held_out.accuracy) in label
     assert marked_up.traces("frontier")[-1]["x"] == [pytest.approx(1000 * fit.held_out.cost_usd)]
 
@@ -288,7 +320,7 @@ def test_questions_and_replies_stay_text(marked_up):
 
 
 def test_what_a_log_lacks_is_said(bare):
-    assert bare.texts("h1") == ["Stay with large"]
+    assert bare.texts("h1") == ["Keep the baseline, large"]
     assert "No cap is recorded" in bare.texts("#caps")[0]
     assert "one domain" in bare.texts("#domains")[0]
     assert "Not in the log." in bare.texts("#failures")[0]

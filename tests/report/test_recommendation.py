@@ -7,44 +7,49 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from capwise import compose_plan, run_study
-from capwise.report.recommendation import recommend
+from capwise import run_study
+from capwise.report.recommendation import against_oracle, cascade_verdict, recommend
 from capwise.report.study import Summary
+from capwise.report.terminal import percent
 from tests.tables import PRICES, planted
 
 
-@pytest.fixture(scope="module")
-def study():
-    return run_study(planted(300), PRICES, max_stages=1, plan=compose_plan(["small", "large"], "answer"))
+def advice(study, **changes):
+    return recommend(replace(study, fit=replace(study.fit, **changes)))
 
 
-def advice(study, folder="policy", **changes):
-    return recommend(replace(study, fit=replace(study.fit, **changes)), Path(folder))
+def with_ends(name, values):
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
 @pytest.mark.parametrize(
-    ("saving", "words"),
+    ("saving", "headline", "words"),
     [
-        ((0.6, 0.5, 0.7), "against large@512: 60.0% (50.0% to 70.0%)."),
-        ((-0.25, -0.3, -0.2), "more than large@512: 25.0% (20.0% to 30.0%)."),
-        ((0.03, -0.02, 0.08), "which is within noise."),
-        ((np.nan,) * 3, "large@512 is free"),
+        ((0.6, 0.5, 0.7), "Save 60% against large@512, within 3 points", ": 60.0% (50.0% to 70.0%)."),
+        ((-0.25, -0.3, -0.2), "Spend 25% more than large@512", "more: 25.0% (20.0% to 30.0%)."),
+        ((0.03, -0.02, 0.08), "Save 3%", "which is within noise."),
+        ((np.nan,) * 3, "Deploy a", "large@512 is free"),
     ],
 )
-def test_the_saving_is_worded_by_its_interval(study, saving, words):
-    figures = dict(zip(("saving", "saving_low", "saving_high"), saving, strict=True))
-    assert words in advice(study, standing=replace(study.fit.standing, **figures)).saving
+def test_the_saving_is_worded_by_its_interval(study, saving, headline, words):
+    said = advice(study, standing=replace(study.fit.standing, **with_ends("saving", saving)))
+    assert said.headline.startswith(headline)
+    assert words in said.saving
 
 
 def test_the_baseline_is_credited_with_no_saving():
     alone = run_study(planted(60).query("model == 'large'").assign(domain="one"), PRICES, caps=[512])
-    assert advice(alone).headline == "Keep the baseline, large@512"
-    assert advice(alone).saving.startswith("Nothing cheaper")
+    said = advice(alone)
+    assert (said.headline, said.risk) == ("Keep the baseline, large@512", None)
+    assert said.saving.startswith("This log shows no other policy")
 
 
-def test_a_domain_that_the_mean_hides_is_the_largest_risk(study):
-    """Only the dear model knows algebra, and the router matches its mean without it."""
-    assert advice(study).risk.startswith("The mean hides a loss in algebra")
+def test_a_risk_is_named_only_if_there_is_one(study):
+    assert advice(study, worst_domain=None, derived_caps=None).risk is None
+    loss = study.fit.domains.assign(**with_ends("accuracy_difference", (-0.3, -0.4, -0.2)))
+    assert advice(study, domains=loss, worst_domain="algebra").risk.startswith(
+        "The mean hides a loss in algebra"
+    )
 
 
 def test_consensus_labels_are_never_called_accuracy(study):
@@ -53,26 +58,59 @@ def test_consensus_labels_are_never_called_accuracy(study):
     assert "own vote" in said.risk
 
 
-def test_the_command_can_be_pasted_whatever_the_folder(study):
-    assert advice(study, "my out/$x").command == "capwise serve 'my out/$x' --config models.toml"
+def test_calls_and_late_replies_are_counted(study):
+    assert advice(study).running == "Each request makes one call, and can be streamed."
+    twice = advice(study, buffered_share=0.9, held_out=replace(study.fit.held_out, calls_per_request=1.86))
+    assert twice.running.startswith("A request makes 1.86 calls on average. 90% of replies start late")
 
 
-def test_each_plan_is_told_by_the_requests_that_get_it(study):
-    profile = study.profiles.set_index("plan").loc[lambda frame: frame.index.str.startswith("medium")].iloc[0]
-    assert profile["traits"][0]["trait"] == "are in history"
-    assert set(profile["words"]) & {"empire", "treaty", "king", "war", "dynasty"}
-    assert {example["score"] for example in profile["examples"]} <= {0, 1, None}
+def test_conversations_get_their_own_cost_and_cached_share(study):
+    held_out = study.fit.held_out
+    chats = replace(held_out, cost_per_conversation_usd=0.25, cached_share=0.7, conversations=30)
+    base = replace(study.fit.standing, baseline_cost_per_conversation_usd=0.5, baseline_cached_share=0.8)
+    said = advice(study, held_out=chats, standing=base, decides_each="turn").running
+    for words in ("once a turn", "conversation: $0.2500, against $0.5000", "input: 70.0%, against 80.0%"):
+        assert words in said
 
 
-@pytest.mark.parametrize("copies", [1, 10])
-def test_the_terminal_gives_the_decision_in_24_lines(study, copies):
-    many = replace(
-        study, fit=replace(study.fit, plans=study.fit.plans.loc[study.fit.plans.index.repeat(copies)])
+@pytest.mark.parametrize(
+    ("saving", "difference", "verdict"),
+    [
+        ((0.5, 0.4, 0.6), (0.0, -0.02, 0.02), "Your cascade pays"),
+        ((0.5, 0.4, 0.6), (-0.2, -0.3, -0.1), "Your cascade does not pay"),
+        ((-0.2, -0.3, -0.1), (0.0, -0.01, 0.01), "Your cascade does not pay"),
+        ((0.5, 0.4, 0.6), (-0.02, -0.05, 0.01), "This log cannot tell"),
+        ((0.05, -0.1, 0.2), (0.0, -0.01, 0.01), "This log cannot tell"),
+    ],
+)
+def test_a_cascade_is_judged_by_its_own_figures_and_the_studys_limit(study, saving, difference, verdict):
+    own = replace(
+        study.cascade, **with_ends("saving", saving), **with_ends("accuracy_difference", difference)
     )
+    assert cascade_verdict(own).startswith(verdict)
+
+
+def test_the_gap_to_the_oracle_is_that_of_evaluate(study):
+    for evaluation in (study.evaluation, study.transfer):
+        [router] = evaluation.scores.query("domain.isna() and policy == 'router'").to_dict("records")
+        ends = (percent(router[f"gap_closed{end}"]) for end in ("", "_low", "_high"))
+        assert "{} ({} to {})".format(*ends) in against_oracle(study)
+
+
+def test_a_plan_is_told_by_what_is_true_of_most_that_the_saved_policy_gives_it(study):
+    profiles = study.profiles.to_dict("records")
+    for profile in profiles:
+        assert all(trait["share"] > 0.5 for trait in profile["traits"])
+        assert {str(study.policy.route(one["question"])) for one in profile["examples"]} <= {profile["plan"]}
+    history = next(one for one in profiles if one["plan"].startswith("medium") and one["traits"])
+    assert (history["traits"][0]["trait"], len(history["examples"])) == ("are in history", 3)
+
+
+def test_the_terminal_gives_the_decision_in_24_lines(study):
     console = Console(width=80, record=True)
-    console.print(Summary(many, Path("out")))
-    printed = console.export_text()
+    console.print(Summary(replace(study, cascade=None), Path("out")))
+    printed, said = console.export_text(), advice(study)
     assert len(printed.splitlines()) <= 24
-    said = advice(study, "out/policy")
-    for sentence in (said.headline, said.saving, said.quality, said.risk, said.command, "Your cascade"):
+    for sentence in filter(None, (said.headline, said.saving, said.quality, said.risk, said.running)):
         assert sentence in " ".join(printed.split())
+    assert printed.endswith("  capwise serve out/policy --config out/models.toml\n")

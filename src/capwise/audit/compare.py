@@ -17,7 +17,7 @@ from capwise.audit.pricing import PartlyPricedGrid, audit_prices, price_sources,
 from capwise.audit.sample import Sample
 from capwise.audit.selection import Run, Selection, select
 from capwise.audit.stages import ROLES, Tryout, arm_rows, cascade_rows, cost_per_success, try_out
-from capwise.core.arm import Arm
+from capwise.core.arm import Arm, LaterSample
 from capwise.core.arrays import Bools
 from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
@@ -26,8 +26,8 @@ from capwise.core.wording import some
 from capwise.outcomes.grid import Grid
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource
-from capwise.plans.check import Agrees, Check, Finished
-from capwise.plans.spec import parse_check, prepare
+from capwise.plans.check import Agrees, Finished
+from capwise.plans.spec import CheckLike, as_check, prepare
 from capwise.pricing.prices import Prices, known_prices, price_warnings
 from capwise.replay.inputs import check_warnings, require_inputs
 from capwise.replay.recorded import Recorded
@@ -56,6 +56,7 @@ class Comparison(Displayed):
     gate: GateResult | None
     warnings: tuple[str, ...] = ()
     score_name: str = "accuracy"
+    unit: str = "request"  # what `questions` counts: a request, or a task
 
 
 def compare(
@@ -64,7 +65,7 @@ def compare(
     candidate: str | Arm,
     *,
     prices: Prices = None,
-    check: str | Check | None = None,
+    check: CheckLike | None = None,
     fallback: str | Arm | None = None,
     control: str | Arm | Sequence[str | Arm] = (),
     gate: str | Path | None = None,
@@ -77,7 +78,7 @@ def compare(
     `control` is another model to put through the same change, the baseline run again, or a pair of arms.
     """
     criteria = None if gate is None else read_gate(gate)
-    check = parse_check(check) if isinstance(check, str) else check or Finished()
+    check = Finished() if check is None else as_check(check)
     if isinstance(check, Agrees):
         raise CapwiseError("--check agrees needs an earlier reply, and a first stage has none.")
     controls = [control] if isinstance(control, str | Arm) else control
@@ -96,9 +97,9 @@ def compare(
         raise refusal(factors)
 
     before, after = (grid.cells(run.arm) for run in runs)
-    recorded = Recorded(grid)
+    recorded, alone = Recorded(grid), _cannot_ask_again(grid, runs[0], chosen.fallback)
     tryouts = (
-        try_out(recorded, runs[0], check, chosen.fallback),
+        try_out(recorded, runs[0], check, None if alone else chosen.fallback),
         try_out(recorded, runs[1], check, chosen.fallback),
     )
     costs = cost_per_success(grid, tryouts, seed)
@@ -123,14 +124,17 @@ def compare(
         control=chosen.control and _change(grid, sample, *chosen.control),
         check=check.describe(),
         fallback=str(chosen.fallback) if chosen.fallback else None,
-        cascade=cascade_rows(grid, sample, tryouts, chosen.fallback, costs)
-        if chosen.fallback
-        else pd.DataFrame(),
+        cascade=cascade_rows(grid, sample, tryouts, costs) if chosen.fallback else pd.DataFrame(),
         prices=price_sources(known),
         gate=ruling,
         score_name=chosen.log.score_name,
+        unit=chosen.log.unit,
     )
     warnings = [*_warnings(result, tryouts), *unverified(grid, chosen, paired), *_from_log(chosen)]
+    if alone:
+        warnings.append(
+            "The baseline is its own fallback, and has no second sample, so it is compared alone."
+        )
     warnings += price_warnings(known, chosen.log)
     if chosen.fallback:
         warnings += unpriced_warning(dict.fromkeys(run.arm.model for run in priced), known)
@@ -143,6 +147,12 @@ def _prices(runs: Sequence[Run], prices: Prices, log: Log) -> dict[str, Price]:
     unlisted = [run.arm.model for run in runs if run.model not in listed and run.filters]
     found = {run.arm.model: listed[run.model] for run in runs if run.model in listed}
     return found | known_prices(unlisted, None, log)
+
+
+def _cannot_ask_again(grid: Grid, run: Run, fallback: Run | None) -> bool:
+    if fallback is None or fallback.arm != run.arm:
+        return False
+    return not grid.cells(LaterSample(run.arm.model, run.arm.cap)).present.any()
 
 
 def _asked(grid: Grid, run: Run) -> Bools:
@@ -187,9 +197,10 @@ def _warnings(result: Comparison, tryouts: tuple[Tryout, Tryout]) -> Iterator[st
         if arm["unknown"]:
             yield f"{arm['unknown']:,.0f} of the {role}'s replies were cut at a smaller cap: no success."
     if result.missing:
-        yield f"{result.missing:,.0f} questions are left out: one arm's call failed or is missing."
+        yield f"{result.missing:,.0f} {result.unit}s are left out: one arm's call failed or is missing."
     if len(result.cascade) and (covered := result.cascade["questions"].iloc[0]) < questions:
-        yield f"The cascade covers the {covered:,.0f} of {questions:,.0f} questions that the fallback has."
+        part = f"{covered:,.0f} of {questions:,.0f} {result.unit}s"
+        yield f"The cascade covers the {part} that the fallback has."
     yield from check_warnings(tryouts[0].check_errors + tryouts[1].check_errors)
 
 

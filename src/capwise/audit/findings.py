@@ -32,7 +32,6 @@ class Audit(Displayed):
 
     questions: int
     labelled: bool
-    tokens_estimated: bool
     models: pd.DataFrame  # per model: its rows by kind
     recorded: pd.DataFrame  # per model and domain, from each question's longest run
     curves: pd.DataFrame  # the same figures per cap, up to each model's ceiling
@@ -51,6 +50,8 @@ class Audit(Displayed):
     prices: pd.DataFrame
     warnings: tuple[str, ...] = ()
     score_name: str = "accuracy"
+    unit: str = "request"  # what `questions` counts: a request, or a task
+    notes: tuple[str, ...] = ()  # how the figures were made
 
     def truncation_unseen(self) -> tuple[str, ...]:
         """The models whose rows record nothing that could show a cut."""

@@ -21,7 +21,8 @@ from capwise.core.errors import CapwiseError
 from capwise.outcomes.caps import cap_notes
 from capwise.outcomes.log import Log
 from capwise.outcomes.read import LogSource, read_log
-from capwise.outcomes.runs import by_task
+from capwise.outcomes.runs import BY_TASK, by_task
+from capwise.outcomes.usage import estimated_note
 from capwise.outcomes.weights import read_weights
 from capwise.pricing.prices import Prices, price_warnings
 
@@ -39,7 +40,8 @@ def audit_log(
     """Audit a log for cap effects. Only costs need prices, and only accuracy needs labels.
 
     `weights` is one traffic mix or several, for the composite scores; every other figure counts each
-    question once. `caps` replaces the default powers of two. The warnings include the log's own.
+    question once. `caps` replaces the default powers of two. The log's own warnings are among
+    its `warnings` and `notes`.
     """
     log = by_task(log if isinstance(log, Log) else read_log(log))
     weightings = _weightings(log, weights)
@@ -77,7 +79,8 @@ def audit_log(
         questions=grid.questions(),
         labelled=log.labelled,
         score_name=log.score_name,
-        tokens_estimated=bool((log.table["tokens_estimated"] & ~log.table["failed"]).any()),
+        unit=log.unit,
+        notes=(*([BY_TASK] if log.unit == "task" else []), *estimated_note(log.table)),
         models=log.counts(),
         recorded=recorded,
         curves=with_savings(curves, recorded),
@@ -96,7 +99,8 @@ def audit_log(
         prices=price_sources(known),
     )
     of_prices = *cap_notes(log, known), *price_warnings(known, log), *unpriced_warning(log.models, known)
-    return replace(audit, warnings=(*ranked_warnings(audit, log), *of_prices))
+    warnings = (warning for warning in ranked_warnings(audit, log) if warning not in audit.notes)
+    return replace(audit, warnings=(*warnings, *of_prices))
 
 
 def _weightings(log: Log, weights: Weighting | Sequence[Weighting] | None) -> dict[str, Mapping[str, float]]:

@@ -98,14 +98,14 @@ def cost_per_success(grid: Grid, tryouts: tuple[Tryout, Tryout], seed: int) -> t
 
 
 def cascade_rows(
-    grid: Grid, sample: Sample, tryouts: tuple[Tryout, Tryout], fallback: Run, costs: tuple[Floats, Floats]
+    grid: Grid, sample: Sample, tryouts: tuple[Tryout, Tryout], costs: tuple[Floats, Floats]
 ) -> pd.DataFrame:
     """Each arm with the fallback behind it. Silent failures and false rejections are the first stage's."""
     known = tryouts[0].whole.known & tryouts[1].whole.known
-    rescue = np.where(known, grid.cells(fallback.arm).score, 0.0)
     rows = []
     for role, tryout, cost in zip(ROLES, tryouts, costs, strict=True):
         whole = tryout.whole
+        rescue = np.where(known, grid.cells(whole.plans[0].arms[-1]).score, 0.0)
         counts = {
             "questions": known,
             "successes": whole.score,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_StudyFolder = Annotated[Path, option("--out", "DIR", "Where report.html, results.json and policy/ go.")]
+_StudyFolder = Annotated[Path, option("--out", "DIR", "Where the report, the policy and a models.toml go.")]
 
 
 @app.command()
@@ -77,7 +77,7 @@ def study(
     own = given(volume=volume, text=not no_text, plan=plan_flags.plan_of(*written) if any(written) else None)
     priced = fitting.price_source(prices, config)
     options = fitting.with_earlier_pins(fitting.fit_options(context.params), out / "policy")
-    _study(logs, priced, out, as_json, {**options, **own})
+    _study(logs, priced, out, as_json, {**options, **own}, config)
 
 
 @app.command()
@@ -167,7 +167,14 @@ def evaluate(
     emit(result, render_evaluation, as_json)
 
 
-def _study(logs: list[Path], prices: "Prices", out: Path, as_json: bool, options: dict[str, Any]) -> None:
+def _study(
+    logs: list[Path],
+    prices: "Prices",
+    out: Path,
+    as_json: bool,
+    options: dict[str, Any],
+    config: Path | None = None,
+) -> None:
     from capwise.cli.output import emit, progress
     from capwise.policy.store import NO_PINS
     from capwise.report.study import SHOWN_WARNINGS, Summary, require_writable, write_study
@@ -176,5 +183,5 @@ def _study(logs: list[Path], prices: "Prices", out: Path, as_json: bool, options
     require_writable(out)
     with redirect_stdout(sys.stderr), progress() as report:
         result = run_study(logs, prices, progress=report, **options)
-    write_study(result, out, drop_pins=NO_PINS in options.get("pin", ()), inputs=logs)
-    emit(result, lambda done: Summary(done, out), as_json, max_warnings=SHOWN_WARNINGS)
+    write_study(result, out, drop_pins=NO_PINS in options.get("pin", ()), inputs=logs, config=config)
+    emit(result, lambda done: Summary(done, out, config), as_json, max_warnings=SHOWN_WARNINGS)

@@ -17,11 +17,12 @@ from capwise.outcomes.kinds import PASS_SCORE, Kind
 from capwise.plans.plan import Stage
 from capwise.policy.forecast import Figures
 from capwise.replay.engine import Replay
+from capwise.replay.excerpts import excerpts, shortened
 from capwise.replay.figures import Tally, counted_weight, own_weight
 from capwise.replay.inputs import check_warnings
 from capwise.replay.intervals import ratio
 
-_SAMPLES = 15
+_SAMPLES, _SAMPLES_A_DOMAIN = 200, 10
 _SAMPLE_CHARS = 600
 _MAX_ERRORS = 20
 _REPLY_KINDS = (Kind.CORRECT, Kind.WRONG, Kind.UNPARSED, Kind.TRUNCATED)
@@ -169,34 +170,34 @@ def _samples(grid: Grid, replay: Replay, seed: int) -> pd.DataFrame:
     trial, position = np.nonzero(
         (replay.accepted & (replay.stage_score < PASS_SCORE) & ~_imputed(grid, replay)).T
     )
+    shuffled = pd.DataFrame({"domain": grid.domain[trial], "group": grid.group[trial]})
+    # Repeats, copies of a text and the two sides of a mix are one group, which is shown once.
+    distinct = shuffled.sample(frac=1, random_state=seed).drop_duplicates("group")
     # The domains take turns, so that a large one cannot hide what goes wrong in a small one.
-    shuffled = pd.Series(grid.domain[trial]).sample(frac=1, random_state=seed)
-    turn = shuffled.groupby(shuffled).cumcount()
-    picked = np.sort(turn.sort_values(kind="stable").index[:_SAMPLES])
+    turn = distinct.groupby("domain").cumcount()
+    picked = np.sort(turn[turn < _SAMPLES_A_DOMAIN].sort_values(kind="stable").index[:_SAMPLES])
     trial, position = trial[picked], position[picked]
     stages = [replay.plans[plan].stages[at] for plan, at in zip(replay.choice[trial], position, strict=True)]
     rows = [grid.cells(stage.arm).row[one] for stage, one in zip(stages, trial, strict=True)]
 
     # Reading these rows alone keeps the rest of the log's text on disk.
-    distinct, order = np.unique(np.array(rows, np.intp), return_inverse=True)
-    few = log.take(np.bincount(distinct, minlength=len(log.table)) > 0) if rows else None
+    read, order = np.unique(np.array(rows, np.intp), return_inverse=True)
+    few = log.take(np.bincount(read, minlength=len(log.table)) > 0) if rows else None
 
     def texts(name: str) -> list[Any]:
         column = few.column(name) if few else None
         return [None if column is None or pd.isna(column.iloc[at]) else column.iloc[at] for at in order]
 
+    # Some of each domain's other questions show what preamble even a lone sample has.
+    neighbours = pd.Series(grid.domain).groupby(grid.domain).head(_SAMPLES_A_DOMAIN).index.to_numpy()
     samples = log.table[["question_id", "domain", "model"]].iloc[rows].astype("str").reset_index(drop=True)
     return samples.assign(
         stage=position + 1,
         check=[stage.check.describe() for stage in stages],
-        question=[_start(question) for question in grid.texts(trial)],
+        question=excerpts(grid.texts(trial), _SAMPLE_CHARS, grid.texts(neighbours)),
         response=[response and _end(visible(response)) for response in texts("response")],
-        reference=[reference and _start(reference) for reference in texts("reference")],
-    ).drop_duplicates(ignore_index=True)  # both points of a mix may make the same call
-
-
-def _start(text: str) -> str:
-    return text if len(text) <= _SAMPLE_CHARS else f"{text[:_SAMPLE_CHARS]}..."
+        reference=[reference and shortened(reference, _SAMPLE_CHARS) for reference in texts("reference")],
+    )
 
 
 def _end(text: str) -> str:

@@ -36,11 +36,10 @@ def render_summary(audit: Audit, *, weighted: bool = False, hidden_warnings: int
 
 
 def heading(audit: Audit) -> RenderableType:
-    notes = [count(audit.questions, "question"), count(len(audit.models), "model")]
+    notes = [count(audit.questions, audit.unit), count(len(audit.models), "model")]
     notes += [count(len(audit.domains), "domain")] if len(audit.domains) else []
     notes += [f"{audit.score_name}, not accuracy"] if audit.score_name != "accuracy" else []
-    notes += ["estimated tokens"] if audit.tokens_estimated else []
-    return text(f"{', '.join(notes)}", "bold")
+    return Group(text(", ".join(notes), "bold"), *(text(note, "dim") for note in audit.notes))
 
 
 def _verdict(audit: Audit) -> str:

@@ -221,6 +221,6 @@ def _domains(audit: Audit) -> Parts:
         for row in _rows(audit.domains)
     ]
     yield _title("Domains")
-    yield table(["Domain", "Questions", "Worst model", "Best model", ""], rows)
+    yield table(["Domain", f"{audit.unit.capitalize()}s", "Worst model", "Best model", ""], rows)
     yield text("")
     yield from composites(audit)

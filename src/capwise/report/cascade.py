@@ -24,12 +24,12 @@ def render_cascade(result: Cascade, folder: Path | None = None) -> RenderableTyp
     parts: list[RenderableType] = [
         Group(text(result.description, "bold"), text(_verdict(result))),
         render_figures(result, result.score_name, result.unit),
-        *conversation_costs(result, result),
+        *([text(" ".join(costs))] if (costs := conversation_sentences(result, result)) else []),
         render_stages(result),
         _alone(result),
     ]
     if len(result.domains) > 1:
-        parts.append(render_domains(result, result.score_name))
+        parts.append(render_domains(result, result.score_name, result.unit))
     if result.economics:
         parts.append(render_economics(result.economics))
     parts.append(text(" ".join(_method(result)), "dim"))
@@ -75,12 +75,11 @@ def conversation_figures(result: Figures, base: Standing | Cascade) -> Iterator[
         yield "Cached input", "cached_share", percent, percent(base.baseline_cached_share)
 
 
-def conversation_costs(result: Figures, base: Standing | Cascade) -> list[RenderableType]:
-    said = [
-        f"{label}: {show(getattr(result, name))}, against {other} for {base.baseline}."
+def conversation_sentences(result: Figures, base: Standing | Cascade) -> list[str]:
+    return [
+        f"{label}: {show(getattr(result, name))}, against {other} for the baseline."
         for label, name, show, other in conversation_figures(result, base)
     ]
-    return [text(" ".join(said))] if said else []
 
 
 def figure_table(
@@ -108,7 +107,8 @@ def call_notes(result: ReplaySummary) -> Iterator[str]:
     if result.derived_calls:
         yield f"{count(result.derived_calls, 'call')} derived from runs at another cap."
     if result.estimated_calls:
-        yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}."
+        models = result.stages.loc[result.stages["estimated_calls"] > 0, "model"].unique()
+        yield f"Tokens are estimated in {count(result.estimated_calls, 'call')}, of {some(models, 20)}."
 
 
 def render_stages(result: ReplaySummary) -> RenderableType:
@@ -135,7 +135,7 @@ def render_stages(result: ReplaySummary) -> RenderableType:
     )
 
 
-def render_domains(result: ReplaySummary, score_name: str) -> RenderableType:
+def render_domains(result: ReplaySummary, score_name: str, unit: str) -> RenderableType:
     shown = result.domains.nlargest(_MAX_DOMAINS, "share").sort_index()
     rows = [
         (
@@ -148,7 +148,14 @@ def render_domains(result: ReplaySummary, score_name: str) -> RenderableType:
         )
         for row in shown.to_dict("records")
     ]
-    headers = "Domain", "Questions", score_name.capitalize(), "Go on", "Silent\nfail", "Cost per\nsuccess"
+    headers = (
+        "Domain",
+        f"{unit.capitalize()}s",
+        score_name.capitalize(),
+        "Go on",
+        "Silent\nfail",
+        "Cost per\nsuccess",
+    )
     domains = _known(headers, rows)
     if rest := len(result.domains) - len(shown):
         return Group(domains, text(f"and {rest} smaller domains: see --json", "dim"))

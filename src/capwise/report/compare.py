@@ -14,6 +14,7 @@ from capwise.audit.significance import ALPHA, sign_test
 from capwise.audit.split import Split
 from capwise.core.wording import some
 from capwise.outcomes.kinds import KINDS
+from capwise.outcomes.runs import BY_TASK
 from capwise.report.audit import kind_titles, number, p_value, price_note, with_interval
 from capwise.report.terminal import percent, points, table, text, usd
 
@@ -34,11 +35,12 @@ def render_comparison(result: Comparison, *, full: bool = False) -> RenderableTy
     return Group(
         text(f"Baseline:  {paired.baseline}\nCandidate: {paired.candidate}", "bold"),
         text(f"They differ in {differs}{', so this is confounded' if result.confounded else ''}.\n"),
+        *([text(BY_TASK, "dim")] if result.unit == "task" else []),
         *map(text, _verdict(paired)),
         *_gate(result.gate),
         text(""),
         table(
-            [f"{number(paired.questions)} questions", f"Candidate {right}", f"Candidate not {right}"],
+            [f"{number(paired.questions)} {result.unit}s", f"Candidate {right}", f"Candidate not {right}"],
             two_by_two,
         ),
         *_arms(result),

@@ -15,8 +15,8 @@ from capwise.replay.intervals import ratio
 from capwise.report.cascade import (
     Figure,
     call_notes,
-    conversation_costs,
     conversation_figures,
+    conversation_sentences,
     counted,
     figure_table,
     has_conversations,
@@ -35,13 +35,10 @@ _COMMAND_WIDTH = 72
 
 
 def render_fit(fit: Fit, folder: Path) -> RenderableType:
-    headline = (
-        f"Keep the baseline, {fit.standing.baseline}" if fit.keeps_baseline else f"Deploy a {fit.family}"
-    )
     options = fit.ladder if fit.objective.max_drop_points is None else fit.limits
     return spaced(
         [
-            Group(text(headline, "bold"), text(fit.description)),
+            Group(text(headline(fit), "bold"), text(fit.description)),
             text(" ".join(_case(fit))),
             render_held_out(fit),
             *([Group(*map(text, risks))] if (risks := list(_risks(fit))) else []),
@@ -64,9 +61,50 @@ def render_policy(policy: Policy) -> RenderableType:
     return spaced([head, text(" ".join(case))])
 
 
+def headline(fit: Fit) -> str:
+    """The saving and the limit."""
+    stands, limit = fit.standing, fit.objective.max_drop_points
+    if fit.keeps_baseline:
+        return f"Keep the baseline, {stands.baseline}"
+    if limit is None:
+        kept = f"within ${fit.objective.budget_usd_per_1000:g} per 1,000 {fit.unit}s"
+    elif limit < 0:
+        kept = f"at least {in_points(-limit)} above its {fit.score_name}"
+    else:
+        kept = f"within {in_points(limit)} of its {fit.score_name}"
+    if not math.isfinite(stands.saving):
+        return f"Deploy a {fit.family}, {kept}"
+    if stands.saving < 0:
+        return f"Spend {percent(-stands.saving, 0)} more than {stands.baseline}, {kept}"
+    return f"Save {percent(stands.saving, 0)} against {stands.baseline}, {kept}"
+
+
 def promise(fit: Fit) -> str:
-    sure, bound = f"With {100 * fit.objective.confidence:g}% confidence", round(100 * fit.drop_bound, 2)
-    return f"{sure} it loses {f'at most {in_points(bound)}' if bound > 0 else 'nothing'}."
+    return bound_in_words(fit.drop_bound, fit.objective.confidence)
+
+
+def bound_in_words(drop_bound: float, confidence: float) -> str:
+    sure, bound = f"With {100 * confidence:g}% confidence", round(100 * drop_bound, 2)
+    return (
+        f"{sure} it loses at most {in_points(bound)}." if bound > 0 else f"{sure} it does as well or better."
+    )
+
+
+def running(fit: Fit) -> Iterator[str]:
+    """What serving the policy is like."""
+    yield from calls_in_words(fit.held_out.calls_per_request, fit.buffered_share, fit.unit)
+    if fit.unit == "request" and has_conversations(fit.held_out) and len(fit.plans) > 1:
+        yield f"It decides once a {fit.decides_each}."
+
+
+def calls_in_words(calls_per_request: float, buffered_share: float, unit: str) -> Iterator[str]:
+    if unit == "task":
+        yield "Figures are by task. One model does a whole run, chosen from its opening."
+    elif not buffered_share:
+        yield "Each request makes one call, and can be streamed."
+    else:
+        yield f"A request makes {calls_per_request:.2f} calls on average."
+        yield f"{percent(buffered_share, 0)} of replies start late, since a reply is buffered for its check."
 
 
 def more_data(fit: Fit) -> Iterator[str]:
@@ -84,10 +122,7 @@ def _case(fit: Fit) -> Iterator[str]:
         if 0 < fit.policy_share < 1:
             rest = percent(1 - fit.policy_share, 0)
             yield f"To keep that, {rest} of {fit.unit}s stay with the baseline, by hash."
-        if fit.unit == "request":
-            yield f"A request makes {fit.held_out.calls_per_request:.2f} calls on average."
-        if has_conversations(fit.held_out) or fit.unit == "task":
-            yield f"It decides once a {'run, from its opening' if fit.unit == 'task' else fit.decides_each}."
+        yield from running(fit)
     yield from more_data(fit)
 
 
@@ -116,16 +151,16 @@ def render_replay(result: PolicyReplay) -> RenderableType:
         against = _against(result.standing, result.score_name)
         parts.append(text(f"{against} Against the best mix of arms at this spend: {gain}."))
     parts.append(render_figures(result, result.score_name, result.unit))
-    if result.standing:
-        parts += conversation_costs(result, result.standing)
+    if result.standing and (costs := conversation_sentences(result, result.standing)):
+        parts.append(text(" ".join(costs)))
     if result.forecast:
         stated = with_interval(vars(result.forecast), "cost_usd", per_thousand)
         parts.append(text(f"Its forecast was {stated} per 1,000."))
     if result.stages["stage"].is_unique:  # many plans' stages would fill screens, and are in --json
         parts.append(render_stages(result))
     if len(result.domains) > 1:
-        parts.append(render_domains(result, result.score_name))
-    notes = [f"{percent(result.unfamiliar_rate)} of questions were unfamiliar.", *call_notes(result)]
+        parts.append(render_domains(result, result.score_name, result.unit))
+    notes = [f"{percent(result.unfamiliar_rate)} of {result.unit}s were unfamiliar.", *call_notes(result)]
     notes.append(f"Prices: {some(result.prices['source'].unique())}.")
     return spaced([*parts, text(" ".join(notes), "dim")])
 

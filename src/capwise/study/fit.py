@@ -24,6 +24,7 @@ from capwise.study.choosing import choose, chosen_replays, policy_of
 from capwise.study.derived_caps import DerivedCaps, derived_caps, untested_caps
 from capwise.study.ladder import (
     MoreData,
+    buffered_share,
     drop_bound,
     drop_risk,
     ladder_table,
@@ -53,6 +54,7 @@ class Fit:
     reason: str
     keeps_baseline: bool  # nothing could be shown to do better
     policy_share: float  # of the requests; the others get the baseline, by hash
+    buffered_share: float  # of the requests: their plan has a first reply that cannot be streamed
     drop_bound: float  # at the objective's confidence, the real drop is at most this
     drop_risk: float  # the chance that it is over --max-drop, or over its default
     more_data: MoreData | None  # None if it would buy nothing
@@ -61,7 +63,7 @@ class Fit:
     held_out: ReplaySummary
     forecast: Forecast
     # Each has a row for the default point, which is `chosen`, and for others, cheapest first: the fields of
-    # Forecast, family, description, drop_bound, plans, model_cost_usd, and the flag's value that serves it.
+    # Forecast, family, description, drop_bound, buffered_share, plans, model_cost_usd, and the flag's value.
     ladder: pd.DataFrame  # by budget_usd_per_1000
     limits: pd.DataFrame  # by max_drop_points
     domains: pd.DataFrame  # against the baseline
@@ -111,6 +113,7 @@ def report_fit(choice: Choice) -> Fit:
         reason=_reason(job, policy.forecast, keeps_baseline=keeps_baseline),
         keeps_baseline=keeps_baseline,
         policy_share=share,
+        buffered_share=buffered_share(policy.at()),
         drop_bound=drop_bound(choice, *choice.chosen),
         drop_risk=drop_risk(choice),
         more_data=more_data(choice, stands.saving),
@@ -140,8 +143,10 @@ def _reason(job: Job, forecast: Forecast, *, keeps_baseline: bool) -> str:
     log, budget = job.grid.log, job.objective.budget_usd_per_1000
     goal = job.objective.describe(log.score_name, log.unit)
     if keeps_baseline:
-        shown = "to cost less" if budget is None else "to do better"
-        return f"The baseline is {goal}: this log shows nothing else {shown}."
+        found = (
+            "that does better within the budget" if budget is not None else "that saves and keeps the limit"
+        )
+        return f"This log shows no other policy {found}. You asked for {goal}."
     if budget is not None and (spent := 1000 * forecast.cost_usd) < UNSPENT * budget:
         return f"It is {goal}. It spends only ${spent:.3g}, since more money was not found to buy anything."
     return f"It is {goal}."

@@ -90,17 +90,21 @@ def at_limits(policy: Policy) -> dict[float, Policy]:
 
 
 def limits_table(choice: Choice, policy: Policy) -> pd.DataFrame:
-    """Limits that lead to one point are given once."""
+    """Limits that lead to one point are given once: as the policy's own, or else the tightest."""
     objective, rows = choice.job.objective, dict[tuple[int, float], dict[str, Any]]()
     points = [choice.points[at] for at in choice.for_limit]
-    own = [] if objective.max_drop_points is None else [objective.max_drop_points]
-    for limit in (*own, *_OTHER_LIMITS):
+    for limit, limited in at_limits(policy).items():
         asked = replace(objective, budget_usd_per_1000=None, max_drop_points=limit)
         if found := cheapest_within(points, choice.baseline, asked):
             at, share = choice.for_limit[found[0]], found[1]
-            row = _row(choice, policy.within(limit).at(), at, share) | {"max_drop_points": limit}
+            row = _row(choice, limited.at(), at, share) | {"max_drop_points": limit}
             rows.setdefault((at, share), row)
     return pd.DataFrame(sorted(rows.values(), key=lambda row: row["cost_usd"]))
+
+
+def buffered_share(point: OperatingPoint) -> float:
+    """Only a plan's last stage is streamed, so the reply of any longer plan starts late."""
+    return float(np.dot(point.shares, [len(plan.stages) > 1 for plan in point.plans]))
 
 
 def plan_rows(point: OperatingPoint) -> list[dict[str, Any]]:
@@ -118,6 +122,7 @@ def _row(choice: Choice, point: OperatingPoint, at: int, share: float) -> dict[s
         **vars(point.forecast),
         "policy_share": share,
         "drop_bound": drop_bound(choice, at, share),
+        "buffered_share": buffered_share(point),
         "plans": plan_rows(point),
         "model_cost_usd": _model_costs(choice, (*policy, (1 - share, choice.fitted.baseline))),
     }

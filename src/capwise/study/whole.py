@@ -79,6 +79,8 @@ def run_study(
     with workers(options.get("scheduler")):
         choice = choose(prepare_job(log, prices, options, progress), progress, study_fold)
         job = choice.job
+        if (limit := job.objective.max_drop_points) is not None:
+            assumptions = replace(assumptions, max_drop=max(limit, 0))
         own = None
         if plan is not None:
             mix, pin, base = options.get("weights"), options.get("pin"), job.baseline
@@ -104,7 +106,7 @@ def run_study(
         folds=FOLDS,
         fit=fit,
         economics=economics(fit.grid, fit.replay, job.baseline, assumptions, seed=job.seed),
-        profiles=plan_profiles(fit.grid, fit.replay, job.seed),
+        profiles=plan_profiles(fit.policy, fit.grid, fit.replay, job.seed),
         cascade=own,
         evaluation=evaluation,
         transfer=transfer,

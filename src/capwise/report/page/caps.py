@@ -8,7 +8,7 @@ import pandas as pd
 from capwise.audit.findings import Audit, pooled
 from capwise.core.wording import some
 from capwise.outcomes.kinds import KINDS
-from capwise.report.audit import by_accuracy, number
+from capwise.report.audit import by_accuracy
 from capwise.report.economics import per_thousand, seconds, with_interval
 from capwise.report.page.chart import (
     BLUE,
@@ -36,7 +36,7 @@ _KIND_COLOURS = dict(zip(KINDS, (BLUE, PALE, PURPLE, ORANGE, INK), strict=True))
 _TICK_GAP = 0.18  # of the axis
 _MEASURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
     ("truncation_rate", "Truncated replies", percent),
-    ("cost_usd", "Cost per 1,000 requests", per_thousand),
+    ("cost_usd", "Cost per 1,000", per_thousand),
     ("latency_s", "Mean latency", seconds),
 )
 
@@ -151,7 +151,10 @@ def kinds_chart(audit: Audit) -> Chart:
             "insidetextanchor": "middle",
             "textangle": 0,
             **hovering(
-                hover(model, f"{kind.capitalize()}: {number(some_of)} of {number(all_of)}")
+                hover(
+                    model,
+                    f"{kind.capitalize()}: {percent(some_of / all_of if all_of else None)} of {all_of:,.0f}",
+                )
                 for model, some_of, all_of in zip(models["model"], models[kind], total, strict=True)
             ),
         }
@@ -162,6 +165,6 @@ def kinds_chart(audit: Audit) -> Chart:
         "bargap": 0.25,
         "legend": {"traceorder": "normal"},
         "uniformtext": {"mode": "hide", "minsize": 11},
-        "xaxis": titled("Share of questions", tickformat=".0%", range=[0, 1]),
+        "xaxis": titled(f"Share of {audit.unit}s", tickformat=".0%", range=[0, 1]),
     }
     return row_chart("kinds", "Each model at its largest cap", list(models["model"]), traces, layout)

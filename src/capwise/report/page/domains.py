@@ -87,7 +87,7 @@ def _dots(
             hover(
                 row["domain"],
                 f"{name}: {with_interval(row, column, show)}",
-                f"Questions: {row['questions']:,.0f}",
+                f"Sample: {row['questions']:,.0f}",
             )
             for row in rows(table)
         ),

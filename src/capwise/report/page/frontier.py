@@ -44,7 +44,7 @@ NAMES = {
     ROUTED_CASCADE: "Router over cascades",
     ORACLE: "Oracle",
 }
-_ROUTING = {ROUTER, ROUTED_CASCADE}
+ROUTING = {ROUTER, ROUTED_CASCADE}
 _IDEAL = {"color": SKY, "symbol": "diamond", "size": 11}
 _HEIGHT_PX = 500
 _NEAR = 0.12  # of accuracy under the policy or the baseline, in the closer view
@@ -170,7 +170,7 @@ def _hull(curves: pd.DataFrame, kind: str, scale: CostScale) -> list[Json]:
 def _plan(kind: str, plan: str) -> str:
     if kind == ORACLE:
         return "Knows every outcome beforehand, so cannot be deployed"
-    return f"{'Commonest plan' if kind in _ROUTING else 'Plan'}: {plan}"
+    return f"{'Commonest plan' if kind in ROUTING else 'Plan'}: {plan}"
 
 
 def baseline_marker(name: str, accuracy: float, cost_usd: float, scale: CostScale) -> Json:

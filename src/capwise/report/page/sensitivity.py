@@ -1,5 +1,7 @@
 """What would change the saving: a price, the mix of domains, or a checker."""
 
+from dataclasses import dataclass
+
 import pandas as pd
 
 from capwise.report.page.chart import BLUE, Chart, hover, label, titled
@@ -7,7 +9,18 @@ from capwise.report.terminal import percent, points
 from capwise.study.economics import Economics
 
 
-def price_swings(economics: Economics) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Sensitivity:
+    prices: pd.DataFrame
+    mix: pd.DataFrame
+    checker: Chart | None
+
+    @classmethod
+    def of(cls, economics: Economics, name: str) -> "Sensitivity":
+        return cls(_price_swings(economics), _mix_swings(economics), _checker_chart(economics, name))
+
+
+def _price_swings(economics: Economics) -> pd.DataFrame:
     """The prices that move the saving most come first."""
     prices = economics.price_sensitivity
     if prices.empty:
@@ -16,7 +29,7 @@ def price_swings(economics: Economics) -> pd.DataFrame:
     return prices.loc[swing.sort_values(ascending=False, kind="stable").index]
 
 
-def mix_swings(economics: Economics) -> pd.DataFrame:
+def _mix_swings(economics: Economics) -> pd.DataFrame:
     """A row a domain, with columns such as `saving_halved`. Those that save least come first."""
     if economics.mix_sensitivity.empty:
         return economics.mix_sensitivity
@@ -25,7 +38,7 @@ def mix_swings(economics: Economics) -> pd.DataFrame:
     return mix.sort_values("saving_alone", kind="stable").reset_index()
 
 
-def checker_chart(economics: Economics) -> Chart | None:
+def _checker_chart(economics: Economics, name: str) -> Chart | None:
     if economics.checker_sweep.empty:
         return None
     sweep = [
@@ -64,4 +77,4 @@ def checker_chart(economics: Economics) -> Chart | None:
         "xaxis": titled("Wrong replies that it catches", **axis),
         "yaxis": titled("Correct replies that it rejects", **axis),
     }
-    return Chart("checker", "Saving, in percent, where the checker pays", [trace], layout, 290)
+    return Chart(f"{name}-checker", "Saving, in percent, where the checker pays", [trace], layout, 290)

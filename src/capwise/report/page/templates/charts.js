@@ -50,7 +50,7 @@ async function drawShown() {
 
 let folded = [];
 addEventListener("beforeprint", () => {
-  folded = [...document.querySelectorAll(":is(#evidence details, .warnings):not([open])")];
+  folded = [...document.querySelectorAll(":is(#evidence details, #cascade > details, .warnings):not([open])")];
   folded.forEach((part) => (part.open = true));
   figures.forEach((figure) => redraw(figure, PAPER_PX));
 });
