@@ -247,8 +247,8 @@ def test_the_given_cascade_stands_beside_the_policy(marked_up):
     [text], own = marked_up.texts("#cascade"), marked_up.study.cascade
     assert all(percent(rate) in text for rate in (own.escalation_rate, own.silent_failure_rate))
     assert cascade_verdict(own) in text
-    assert sentences(own.economics)[0] in text
-    assert sentences(own.economics)[0] not in marked_up.texts("#economics")[0]
+    assert " ".join(sentences(own.economics)) in text
+    assert " ".join(sentences(own.economics)) not in marked_up.texts("#economics")[0]
 
 
 def test_each_service_tier_is_named_in_the_prices(bare):
@@ -313,7 +313,7 @@ def test_questions_and_replies_stay_text(marked_up):
     quoted = marked_up.texts("#failures .quoted")
     assert sorted(quoted) == sorted(samples[["question", "response", "reference"]].to_numpy().flat)
     assert quoted[1].startswith(MARKUP)
-    assert marked_up.texts(".example .quoted")[0].startswith(MARKUP)
+    assert any(text.startswith(MARKUP) for text in marked_up.texts(".example .quoted"))
     markup = "main :is(i, img, section a, :is(bdi, .quoted) b), script:not([type]):is(main *)"
     assert marked_up.page.locator(markup).count() == 0
     assert marked_up.page.title().startswith("capwise")

@@ -109,7 +109,7 @@ def fit(
 ) -> None:
     """Fit a policy and save it, with its ladder of operating points and their forecasts."""
     from capwise.cli.output import emit, progress
-    from capwise.policy.store import NO_PINS, require_replaceable
+    from capwise.policy.store import require_replaceable
     from capwise.report.fit import render_fit
     from capwise.study.fit import fit_and_report
 
@@ -117,7 +117,7 @@ def fit(
     options = fitting.with_earlier_pins(fitting.fit_options(context.params), out)
     with redirect_stdout(sys.stderr), progress() as report:  # a user's check may print
         result = fit_and_report(logs, fitting.price_source(prices, config), options, report)
-    result.policy.save(out, drop_pins=NO_PINS in (pin or ()), inputs=logs)
+    result.policy.save(out, drop_pins=True, inputs=logs)  # with_earlier_pins has kept those not named
     emit(result, lambda fitted: render_fit(fitted, out), as_json)
 
 
@@ -176,12 +176,12 @@ def _study(
     config: Path | None = None,
 ) -> None:
     from capwise.cli.output import emit, progress
-    from capwise.policy.store import NO_PINS
     from capwise.report.study import SHOWN_WARNINGS, Summary, require_writable, write_study
     from capwise.study.whole import run_study
 
     require_writable(out)
     with redirect_stdout(sys.stderr), progress() as report:
         result = run_study(logs, prices, progress=report, **options)
-    write_study(result, out, drop_pins=NO_PINS in options.get("pin", ()), inputs=logs, config=config)
+    # with_earlier_pins has kept each earlier pin that the user did not name.
+    write_study(result, out, drop_pins=True, inputs=logs, config=config)
     emit(result, lambda done: Summary(done, out, config), as_json, max_warnings=SHOWN_WARNINGS)

@@ -47,7 +47,7 @@ def render_economics(result: "Economics") -> RenderableType:
         )
     ]
     rows = [(label, amount, f"{low} to {high}") for label, amount, low, high in months]
-    parts = [table((f"At {result.assumptions.volume:,} requests a month", "", "95% interval"), rows)]
+    parts = [table((f"At {result.assumptions.volume:,} {result.unit}s a month", "", "95% interval"), rows)]
     words = " ".join(sentences(result))
     return spaced([*parts, *([text(words)] if words else []), *_tables(result)])
 

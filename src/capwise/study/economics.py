@@ -46,6 +46,7 @@ class Economics:
 
     assumptions: Assumptions
     baseline: str
+    unit: str  # what `questions` and the volume count: a request, or a task
     questions: int
     monthly_spend_usd: float
     monthly_spend_usd_low: float
@@ -130,6 +131,7 @@ def economics(
     return Economics(
         assumptions=assumptions,
         baseline=str(baseline),
+        unit=grid.log.unit,
         questions=grid.questions(shared),
         **monthly("monthly_spend_usd", cost_usd),
         **monthly("baseline_monthly_spend_usd", base.cost_usd),

@@ -63,8 +63,7 @@ def cap_charts(audit: Audit, colours: dict[str, str], *, legend: bool = False) -
             y, axis = scale.place(y), scale.axis(y)
         known = known.assign(y=y)
         traces = [
-            _line(known[known["model"] == model], position, colour, name, title, show)
-            | {"name": label(model)}
+            _line(known[known["model"] == model], model, position, colour, name, title, show)
             for position, (model, colour) in enumerate(colours.items())
         ]
         traces.sort(key=lambda trace: trace["line"]["color"] != PALE)
@@ -89,9 +88,16 @@ def _format(show: Callable[[float], str]) -> Json:
 
 
 def _line(
-    points: pd.DataFrame, position: int, colour: str, name: str, title: str, show: Callable[[float], str]
+    points: pd.DataFrame,
+    model: str,
+    position: int,
+    colour: str,
+    name: str,
+    title: str,
+    show: Callable[[float], str],
 ) -> Json:
     return {
+        "name": label(model),
         "meta": {"model": position},  # for the key that picks one out
         "mode": "lines+markers",
         "x": points["cap"].astype(float),
