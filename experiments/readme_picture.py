@@ -19,10 +19,10 @@ def main() -> None:
         sys.exit("chromium is not on PATH.")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1100, "height": 800})
+        page = browser.new_page(viewport={"width": 1240, "height": 800})
         page.goto((ROOT / "out" / "demo" / "report.html").as_uri())
         page.wait_for_selector("body[data-drawn]")
-        clip = {"x": 0, "y": 0, "width": 1100, "height": page.locator("#plans").bounding_box()["y"]}
+        clip = {"x": 0, "y": 0, "width": 1240, "height": page.locator("#plans").bounding_box()["y"]}
         page.screenshot(path=ROOT / "docs" / "report.png", full_page=True, clip=clip)
 
 

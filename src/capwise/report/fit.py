@@ -93,7 +93,7 @@ def bound_in_words(drop_bound: float, confidence: float) -> str:
 def running(fit: Fit) -> Iterator[str]:
     """What serving the policy is like."""
     yield from calls_in_words(fit.held_out.calls_per_request, fit.buffered_share, fit.unit)
-    if fit.unit == "request" and has_conversations(fit.held_out) and len(fit.plans) > 1:
+    if fit.unit == "request" and has_conversations(fit.held_out):
         yield f"It decides once a {fit.decides_each}."
 
 
