@@ -63,3 +63,10 @@ def test_a_policy_without_a_forecast_says_so(study):
     assert "small" in notebook.as_text(policy)
     with pytest.raises(CapwiseError, match="no forecast"):
         notebook.figure(policy)
+
+
+@pytest.mark.parametrize("name", ["study", "audit", "cascade", "evaluation", "comparison", "replay"])
+def test_results_use_it(results, name):
+    result = results[name]
+    assert (repr(result), result._repr_html_()) == (notebook.as_text(result), notebook.as_html(result))
+    assert result.plot().to_json() == notebook.figure(result).to_json()
