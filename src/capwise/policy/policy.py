@@ -11,6 +11,7 @@ import numpy as np
 
 from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Floats
+from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import Request, RequestLike
@@ -46,7 +47,7 @@ class Decision(Plan):
     note: str = ""  # why this is not the plan that the policy would otherwise choose
 
 
-class Policy:
+class Policy(Displayed):
     """Made by `fit` or `Policy.load`. Safe to use from many threads.
 
     A `budget` is in dollars per 1,000 requests, and moves along the ladder with no new fit. Without one, the

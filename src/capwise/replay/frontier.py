@@ -34,6 +34,7 @@ class Frontier:
         def at(values: Floats, index: Ints) -> Floats:
             return np.take_along_axis(values, index, -1)
 
+        accuracy = accuracy.round(12)  # or a difference of rounding, at one cost, is an edge of vast slope
         self._least, self._most = cost.min(-1, keepdims=True), accuracy.max(-1, keepdims=True)
         index = np.where(cost == self._least, accuracy, -1).argmax(-1, keepdims=True)
         self._start = at(accuracy, index)

@@ -133,7 +133,7 @@ def replay_all(job: Job, candidates: Candidates, policies: Sequence[Mix], kept: 
         expected = np.zeros(1)
         for share, rule in policy:
             run = candidates.replay(rule)
-            imputed = run.gather(lambda stage: grid.imputed(stage.arm), False).any(axis=0)
+            imputed = np.asarray(run.gather(lambda stage: grid.imputed(stage.arm), False).any(axis=0))
             values = np.vstack([run.grades, run.cost_usd, slow(grid, run, job.objective), ~imputed])
             expected = expected + share * values[:, kept]
         rows.append(expected)

@@ -57,7 +57,7 @@ def fit_accept_rule(
     for model, own in readings.items():
         befores = [-1, *(other for other in readings if other != model)]
         rivals = rival[befores, model]
-        features = [
+        each = [
             accept.after_features(own, readings.get(before), difficulty, then)
             for before, then in zip(befores, rivals, strict=True)
         ]
@@ -68,7 +68,7 @@ def fit_accept_rule(
             score.T[rivals] * (rivals != model)[:, None],
             log_cost.T[rivals],
         )
-        for before, heads in zip(befores, _fit_heads(np.array(features), *targets, weight), strict=True):
+        for before, heads in zip(befores, _fit_heads(np.array(each), *targets, weight), strict=True):
             after[before, model] = heads
     weights = _stacked(text, count), _stacked(alone, count), _stacked(after, count + 1, count)
     return AcceptRule(reads_text, reads_logprob, vocabulary, scales, *weights, rival), readings
