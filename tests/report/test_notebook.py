@@ -65,7 +65,9 @@ def test_a_policy_without_a_forecast_says_so(study):
         notebook.figure(policy)
 
 
-@pytest.mark.parametrize("name", ["study", "audit", "cascade", "evaluation", "comparison", "replay"])
+@pytest.mark.parametrize(
+    "name", ["study", "audit", "cascade", "evaluation", "policy", "comparison", "replay"]
+)
 def test_results_use_it(results, name):
     result = results[name]
     assert (repr(result), result._repr_html_()) == (notebook.as_text(result), notebook.as_html(result))
