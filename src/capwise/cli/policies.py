@@ -9,7 +9,6 @@ import typer
 
 from capwise.cli.options import (
     AsJson,
-    Baseline,
     Logs,
     PolicyFolder,
     Seed,
@@ -94,7 +93,9 @@ def replay(
     max_drop: _MaxDrop = None,
     confidence: _Confidence = None,
     weights: Weights = None,
-    baseline: Baseline = None,
+    baseline: Annotated[
+        str | None, option("--baseline", "ARM", "What you run today. Default: the policy's own baseline.")
+    ] = None,
     allow_python: Annotated[
         bool, typer.Option("--allow-python", help="Run the Python checks that the policy names.")
     ] = False,
