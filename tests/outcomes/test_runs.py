@@ -58,6 +58,7 @@ def test_one_model_is_chosen_for_a_run_from_its_opening():
         pytest.approx(0.8),
     )
     assert "by task" in fitted.notes[0]
+    assert any(" tasks, only large differences" in warning for warning in fitted.warnings)
     plans = log.assign(plan=[str(fitted.policy.route(request)) for request in log["request"]])
     assert set(plans["plan"]) == {"small", "large"}
     assert (plans.groupby("conversation_id")["plan"].nunique() == 1).all()

@@ -112,10 +112,10 @@ def _usable(
     grid = grid.filled(arms).take(kept)
     if baseline and grid.questions(grid.cells(baseline).present) < least:
         raise CapwiseError(f"The baseline {baseline} has outcomes on under {least} questions: collect more.")
-    if (questions := len(np.unique(grid.group))) < FEW_QUESTIONS:
-        warnings.append(
-            f"With {count(questions, 'question')}, only large differences can be told from noise."
-        )
+    if (groups := len(np.unique(grid.group))) < FEW_QUESTIONS:
+        chats = groups < len(np.unique(grid.request))
+        unit = "task" if grid.log.calls else "conversation" if chats else "question"
+        warnings.append(f"With {count(groups, unit)}, only large differences can be told from noise.")
     if len({arm.model for arm in arms}) == 1:
         warnings.append("With one model, only its cap can be chosen.")
     return grid, arms, warnings
