@@ -49,8 +49,9 @@ def trial(whole: Job, size: int, seed: int) -> list[dict[str, object]]:
         limited = decided(replace(budgeted, job=replace(budgeted.job, objective=Objective()), for_limit=own))
         others = budgeted.fitted.candidates.on(whole.examples.take(rest))
         return [
-            {"objective": "--max-drop 1", "seed": seed, **compare(limited, others)},
-            {"objective": "--budget", "seed": seed, "budget_usd": budget_usd, **compare(budgeted, others)},
+            {"objective": objective, "seed": seed, "budget_usd": budget_usd, **compare(choice, others)}
+            for objective, choice in (("--max-drop 1", limited), ("--budget", budgeted))
+            if choice.chosen  # `fit` refuses a budget that even the cheapest plan would pass
         ]
 
 
@@ -83,7 +84,8 @@ def limit_row(runs: pd.DataFrame) -> list[str]:
 
 def budget_row(runs: pd.DataFrame) -> list[str]:
     spend = runs["real_cost_usd"] / runs["budget_usd"]
-    return [f"{spend.mean():.2f}", f"{100 * runs['real_accuracy'].mean():.1f}", f"{is_near(runs).mean():.0%}"]
+    accuracy = 100 * runs["real_accuracy"].mean()
+    return [str(len(runs)), f"{spend.mean():.2f}", f"{accuracy:.1f}", f"{is_near(runs).mean():.0%}"]
 
 
 def is_near(runs: pd.DataFrame) -> pd.Series:
@@ -113,7 +115,7 @@ def report(runs: pd.DataFrame) -> list[str]:
     print_table(
         ("Questions", "Log", *headers), [(size, name, *limit_row(own)) for size, name, own in cells(limited)]
     )
-    headers = "Questions", "Log", "Spend / budget", "Accuracy", "Cost within 15%"
+    headers = "Questions", "Log", "Fits", "Spend / budget", "Accuracy", "Cost within 15%"
     print_table(headers, [(size, name, *budget_row(own)) for size, name, own in cells(budgeted)])
     means = limited.groupby(["log", "size"], sort=False).mean(numeric_only=True)
     if steps := [(few, many) for few, many in pairwise(sorted(runs["size"].unique())) if many == 4 * few]:

@@ -133,7 +133,7 @@ def test_a_column_is_routed_on_as_the_metadata_key_of_its_name():
     log = chats.generate("depth", 200).assign(request=None, question=lambda log: "Case " + log["question_id"])
     policy = fit(log, chats.PRICES, budget=chats.knowing(log)[1], max_stages=1, route_on="hard")
     chosen = [
-        policy.route({"messages": [{**ASKED, "content": "Case q00001"}], "metadata": {"hard": one}})
+        policy.route({"messages": [{**ASKED, "content": log["question"][0]}], "metadata": {"hard": one}})
         for one in ("false", "true")
     ]
     assert [one.arms[0].model for one in chosen] == ["small", "large"]

@@ -26,6 +26,8 @@ from tests.upstream import completion
 # It is given what LiteLLM's own spend tracking is given, which needs a database.
 _SPY = """
 import json
+import sys
+import litellm
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy import proxy_server
 from litellm.proxy.auth.auth_checks import is_model_cost_zero
@@ -40,6 +42,11 @@ class Spy(CustomLogger):
             file.write(json.dumps(row) + "\\n")
 
 spy = Spy()
+
+# LiteLLM's finalizer of streams sets a context variable. Before Python 3.12 the collector can run it in the
+# middle of setting another, which now and then crashes the interpreter, with or without a policy.
+if sys.version_info < (3, 12):
+    del litellm.CustomStreamWrapper.__del__
 """
 
 
