@@ -90,5 +90,6 @@ if __name__ == "__main__":
     released = [page for page in sorted(ROOT.glob("tests/fixtures/v2-docs/*.md")) if not is_in_todays(page)]
     manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *released]
     pages = [Path(name).resolve() for name in sys.argv[1:]] or manual
+    pages.sort(key=lambda page: -len(blocks_of(page)))  # so that no long one is left to run alone
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, pages))))

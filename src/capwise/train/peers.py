@@ -78,12 +78,7 @@ def neighbours(points: Points, vocabulary: Vocabulary | None, examples: Examples
     most = min(_NEIGHBOURS[-1], *(len(seen) for seen, _ in examples.divisions))
 
     def nearest(seen: Ints, held: Ints) -> Ints:
-        if vocabulary:
-            found = _sharing_most(points[held], known[:, seen], offset[seen], most)
-        else:  # embeddings have unit length, so the nearest have the largest product
-            search = accelerated("neighbors").NearestNeighbors(n_neighbors=most, algorithm="brute")
-            found = search.fit(points[seen]).kneighbors(points[held], return_distance=False)
-        return seen[found].astype(np.int32)
+        return seen[_nearest(points[held], known[:, seen], offset[seen], most)].astype(np.int32)
 
     order = CrossFit.of(examples.divisions, lambda seen: seen).predict(nearest)
 
@@ -134,11 +129,15 @@ def ridges(points: Points, vocabulary: Vocabulary | None, examples: Examples) ->
     return (partial(fit, alpha) for alpha in _ALPHAS)
 
 
-def _sharing_most(words: Points, known: Points, offset: Floats, count: int) -> Ints:
-    """For each row of words, the columns of `known` with the largest product, largest first."""
+def _nearest(points: Points, known: Points, offset: Floats, count: int) -> Ints:
+    """For each point, the columns of `known` with the largest product, largest first.
+
+    intelex's search is no faster for so many neighbours, and on real embeddings it gave indices out of range.
+    """
     order, step = [], max(_AT_ONCE // len(offset), 1)
-    for start in range(0, words.shape[0], step):
-        distance = -(words[start : start + step] @ known).toarray() - offset
+    for start in range(0, points.shape[0], step):
+        product = points[start : start + step] @ known
+        distance = -(product.toarray() if sparse.issparse(product) else product) - offset
         nearest = np.argpartition(distance, count - 1, axis=1)[:, :count]
         order.append(np.take_along_axis(nearest, np.take_along_axis(distance, nearest, 1).argsort(1), 1))
     return np.concatenate(order)
