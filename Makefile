@@ -9,8 +9,9 @@ INSTALLED_FROM := pyproject.toml data/outcomes.parquet data/prices.csv data/reci
 demo: .venv/.installed
 	$(BIN)/capwise demo --out out/demo
 
+# Many tests wait on a server, so three workers are faster than two even on two cores.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
