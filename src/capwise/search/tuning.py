@@ -60,6 +60,11 @@ class Tuner:
         share = (spend_usd - self._cost(cheaper)) / (self._cost(dearer) - self._cost(cheaper))
         return ((share, dearer), (1 - share, cheaper)) if share > 0 else ((1.0, cheaper),)
 
+    def sweep(self) -> list[Mix]:
+        """The policy at each rate of exchange, dearest first: a finer curve than that of a few spends."""
+        rules = (self._rule(own, own[0], rate) for own, rate in zip(self._best, self._rates, strict=True))
+        return [((1.0, replace(rule, safe=self._fixed_plan(self._cost(rule)))),) for rule in rules]
+
     def _rule(self, plans: tuple[int, ...], safe: int, rate: float) -> DecisionRule:
         return DecisionRule(plans, safe, rate, penalties={plan: float(self._doubt[plan]) for plan in plans})
 

@@ -22,7 +22,7 @@ from capwise.study.prepare import Job
 from capwise.study.rule import Choice, Fitted, Fold, Outcomes, joined, replay_all
 from capwise.train.paper import fit_without_cap
 
-# What each spend may be tuned among: a mix of arms for all requests, an arm for each, or any plan for each.
+# What a policy may choose among: a mix of arms for all requests, an arm for each, or any plan for each.
 FIXED_ARM, ROUTER, ROUTED_CASCADE = "fixed arm", "router", "routed cascade"
 
 _EXPLAINED = 40  # questions of each fold on which feature importance is measured
@@ -30,10 +30,10 @@ _EXPLAINED = 40  # questions of each fold on which feature importance is measure
 
 @dataclass(frozen=True)
 class Predicted:
-    """Of one fold. Arrays are [held-out trials, arms], and curves [held-out trials, spends]."""
+    """Of one fold. Arrays are [held-out trials, arms], and curves [held-out trials, points]."""
 
     curves: dict[str, Curve]
-    commonest: dict[str, list[str]]  # at each spend, the plan that most trials got
+    commonest: dict[str, list[str]]  # at each point, the plan that most trials got
     success: Floats
     success_without_cap: Floats
     trained_accuracy: Floats  # each arm's on the training trials
@@ -87,13 +87,14 @@ class HeldOut:
 
 
 def study_fold(job: Job, fitted: Fitted, candidates: Candidates, kept: Ints) -> Predicted:
-    seen, layout, spends = fitted.candidates.examples, job.examples.layout, job.spends_usd
-    policies = {FIXED_ARM: _fixed_arms(fitted, spends), ROUTER: fitted.policies[: len(spends)]}
-    if job.max_stages > 1:
-        single = np.array([len(plan.stages) == 1 for plan in candidates.plans]) & fitted.shortlist.offered
-        single[layout.top] |= not single.any()
-        router = Tuner(fitted.candidates, fitted.shortlist, single)
-        policies |= {ROUTER: [router.tune(spend) for spend in spends], ROUTED_CASCADE: policies[ROUTER]}
+    seen, layout, offered = fitted.candidates.examples, job.examples.layout, fitted.shortlist.offered
+    single = np.array([len(plan.stages) == 1 for plan in candidates.plans]) & offered
+    single[layout.top] |= not single.any()
+    # The rule's few spends would cut the frontier's corners, and so understate every method.
+    spends = np.interp(np.arange(0, len(job.spends_usd), 0.25), range(len(job.spends_usd)), job.spends_usd)
+    policies = {FIXED_ARM: _fixed_arms(fitted, spends)}
+    for kind, among in {ROUTER: single, **({ROUTED_CASCADE: offered} if job.max_stages > 1 else {})}.items():
+        policies[kind] = Tuner(fitted.candidates, fitted.shortlist, among).sweep()
 
     success, questions = candidates.estimates.success[kept], candidates.examples.questions[kept]
     if job.method.name == "paper":
@@ -116,7 +117,7 @@ def study_fold(job: Job, fitted: Fitted, candidates: Candidates, kept: Ints) -> 
     )
 
 
-def _fixed_arms(fitted: Fitted, spends_usd: Sequence[float]) -> list[Mix]:
+def _fixed_arms(fitted: Fitted, spends_usd: Floats) -> list[Mix]:
     """At each spend, the mix of two arms that was best in training."""
     examples, arms = fitted.candidates.examples, len(fitted.candidates.examples.arms)
     cost, score = (
