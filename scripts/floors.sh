@@ -18,5 +18,6 @@ install=("$uv" pip install --quiet --python "$scratch/env")
 "${install[@]}" --constraints "$scratch/floors.txt" . hypothesis openpyxl psutil pytest pyyaml
 
 (cd "$scratch" && env/bin/capwise demo >demo.txt) || { cat "$scratch/demo.txt"; exit 1; }
-[[ $# -gt 0 ]] || set -- tests/core tests/endpoints tests/predict/test_trees.py tests/train/test_blend.py tests/pricing tests/serve/gateway/test_upstream.py
+[[ $# -gt 0 ]] || set -- tests/core tests/endpoints tests/predict/test_trees.py tests/train/test_accelerated.py \
+    tests/train/test_blend.py tests/pricing tests/serve/gateway/test_upstream.py
 "$scratch/env/bin/python" -m pytest --quiet -p no:cacheprovider "$@"

@@ -15,7 +15,7 @@ from capwise.predict.rows import Rows
 from capwise.predict.vocabulary import Vocabulary
 from capwise.replay.folds import CrossFit
 from capwise.replay.frontier import exchange_rates
-from capwise.train.accelerated import accelerated
+from capwise.train.accelerated import k_means
 from capwise.train.examples import Examples
 from capwise.train.linear import csr, ridge
 
@@ -154,5 +154,4 @@ def _mean_of(values: Floats, rows: Ints) -> Floats:
 def _centres(points: Points, count: int, seed: int) -> Floats:
     """[features, clusters]."""
     start = kmeans_plusplus(points, count, random_state=seed)[0]  # the same with and without oneDAL
-    means = accelerated("cluster").KMeans(count, init=start, n_init=1, max_iter=30, tol=0).fit(points)
-    return np.ascontiguousarray(np.unique(means.cluster_centers_, axis=0).T, np.float32)
+    return np.ascontiguousarray(np.unique(k_means(points, start, rounds=30), axis=0).T, np.float32)
