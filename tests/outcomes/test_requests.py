@@ -196,3 +196,12 @@ def test_a_stored_table_of_version_2_opens_whole():
     assert (log.score_name, log.refused.sum(), log.calls_tools.sum()) == ("judge score", 3, 3)
     assert np.nanmin(log.logprob) == pytest.approx(-0.3)
     assert {request.id for request in Grid(log).requests()} == set(log.table["question_id"])
+
+
+def test_the_calls_of_a_conversation_hold_one_copy_of_each_message():
+    requests = [chat("Hi", tools=[TOOL]), chat("Hi", "Hello.", "A ticket?", tools=[TOOL])]
+    grid = Grid(log_of(*requests))
+    first, second = grid.requests(np.argsort(grid.row))
+    assert [first.body, second.body] == requests
+    assert first.messages[0] is second.messages[0]
+    assert first.body["tools"] is second.body["tools"]

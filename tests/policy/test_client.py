@@ -14,8 +14,8 @@ import pytest
 from capwise import CapwiseError, Policy, compose_plan, read_log, replay_policy
 from capwise.core.price import Price
 from capwise.policy.decisions import read_records
+from capwise.policy.fixed import fixed_policy
 from capwise.policy.limits import Pin
-from capwise.policy.policy import fixed_policy
 from tests import makers
 from tests.upstream import Response, Upstream, capped, completion, error
 

@@ -1,4 +1,5 @@
 import math
+import unicodedata
 
 import pandas as pd
 import pytest
@@ -73,3 +74,11 @@ def test_numeric_ids_read_the_same_from_any_type():
 )
 def test_a_users_own_column_gets_the_type_that_loses_nothing(written, values):
     assert cells.inferred(sheet(written), "x").tolist() == values
+
+
+@given(st.lists(st.none() | st.text(" \r\nab\u00e9e\u0301", max_size=4)))
+def test_labels_are_equal_where_their_clean_texts_are_and_come_sorted(written):
+    clean = [unicodedata.normalize("NFC", (text or "").strip().replace("\r\n", "\n")) for text in written]
+    labels = cells.labels(pd.DataFrame({"x": written}, dtype=object), "x")
+    assert labels.astype(object).fillna("").tolist() == clean
+    assert labels.cat.categories.tolist() == sorted(set(clean) - {""})

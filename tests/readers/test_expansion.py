@@ -8,6 +8,8 @@ import sys
 import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from capwise.readers.sheets import read_sheet
@@ -64,6 +66,8 @@ def test_each_is_refused_by_its_limit(tmp_path):
         book.writestr(
             "content.xml", f'<table:table-row table:number-rows-repeated="999999">{cell}</table:table-row>'
         )
+    same = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), 2**22), ["a"])
+    pq.write_table(pa.table({"question": same, "model": same}), tmp_path / "rows.parquet")
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 2 * 2**20
 
     env = os.environ | {

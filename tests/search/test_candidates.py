@@ -10,6 +10,7 @@ from capwise.predict.learned import Assessor, Learned
 from capwise.replay.engine import verdicts as replayed
 from capwise.replay.frontier import exchange_rates
 from capwise.search.shortlist import usable_arms
+from capwise.search.tuning import Tuner
 from capwise.study.choosing import choose, policy_of
 from capwise.study.rule import replay_all
 from capwise.train.parallel import quiet
@@ -90,3 +91,13 @@ def test_a_learned_check_judges_one_reply_as_it_judged_the_table(job, fitted, st
     one_by_one = replayed(examples.recorded, check, [examples.arms[top] for top in tops], test, Counter())
     assert 0 < one_by_one.sum() < len(test)
     assert (one_by_one == verdicts.accepted([check], tops)[0, test]).all()
+
+
+def test_a_sweep_reaches_from_the_cheapest_plan_to_the_best_that_a_spend_buys(fitted):
+    candidates, shortlist = fitted.candidates, fitted.shortlist
+    tuner, mean = Tuner(candidates, shortlist, shortlist.offered), candidates.examples.mean
+    costs = [mean(candidates.replay(rule).cost_usd) for ((_, rule),) in tuner.sweep()]
+    ((_, dearest),) = tuner.tune(np.inf)
+    assert min(costs) <= mean(shortlist.cost_usd)[shortlist.offered].min() * (1 + 1e-9)
+    assert costs[0] == pytest.approx(mean(candidates.replay(dearest).cost_usd), rel=0.05)
+    assert len(set(costs)) > 5

@@ -160,3 +160,24 @@ def test_where_questions_give_nothing_away_each_point_still_spends_its_forecast(
     for point in policy.ladder[2::3]:
         spent = replay_policy(policy, new, budget=1000 * point.forecast.cost_usd).cost_usd
         assert spent == pytest.approx(point.forecast.cost_usd, rel=0.3)
+
+
+def test_a_later_budget_that_buys_the_baseline_gets_nothing_worse():
+    result = saved(LOG, max_drop=1)
+    for point in result.policy.ladder:
+        assert point.forecast.saving > 0 or point.forecast.accuracy_difference >= 0
+    assert result.policy.at(50).plans == saved(LOG, budget=50).policy.plans
+    assert result.ladder["cost_usd"].is_unique
+
+
+def test_fitting_again_into_a_folder_keeps_its_pins_until_they_are_dropped(cli, tmp_path):
+    LOG.head(120).assign(site=["oslo"] * 60 + ["rome"] * 60).to_csv(log := tmp_path / "log.csv")
+    PRICES.to_csv(prices := tmp_path / "prices.csv")
+
+    def pins_after(*flags):
+        options = "--prices", prices, "--out", tmp_path / "policy", "--max-stages", 1, "--method", "ridge"
+        assert cli("fit", log, *options, *flags).code == 0
+        return [(pin.key, pin.value, pin.models) for pin in Policy.load(tmp_path / "policy").pins]
+
+    assert pins_after("--pin", "site=oslo:small") == pins_after() == [("site", "oslo", ("small",))]
+    assert pins_after("--pin", "none") == []

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from capwise.core.arm import MAX_CAP
 from capwise.core.errors import CapwiseError
+from capwise.core.size import text_size
 from capwise.core.tokens import estimate_tokens
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens")
@@ -22,6 +23,8 @@ CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id")
 
 MAX_MESSAGES = 20_000
 MAX_NESTING = 100  # under that of the files which a request is written to
+
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, default=str)
 
 RequestLike: TypeAlias = "Request | str | Sequence[Mapping[str, Any]] | Mapping[str, Any]"
 
@@ -97,6 +100,11 @@ class Request:
         return estimate_input_tokens(self.body)
 
     @cached_property
+    def size(self) -> int:
+        """The count that a policy decides by. It leaves out attachments too."""
+        return sum(map(text_size, input_texts(self.body)))
+
+    @cached_property
     def draw(self) -> float:
         """From 0 to 1, and the same wherever the request is seen. It skips metadata, which gateways add."""
         turns = [(m["role"], clean_question(content_text(m.get("content")))) for m in self.messages]
@@ -122,7 +130,7 @@ class Request:
         """The id in the metadata, or else a hash of the opening: the same in all its calls."""
         return self.named_conversation or f"{int(self.opening.draw * 2**48):012x}"
 
-    @cached_property
+    @property
     def turns(self) -> list[str]:
         """Each message in one spelling, whether its text came as a string or in parts."""
         return [_turn(message) for message in self.messages]
@@ -130,9 +138,9 @@ class Request:
     @cached_property
     def id(self) -> str:
         """Equal for equal requests, metadata included. That of a lone question is a hash of its text."""
-        rest = {name: value for name, value in self._kept.items() if name != "messages"}
-        alone = not rest and self.turns == [_turn({"role": "user", "content": self.question})]
-        return question_id(self.question if alone else "\n".join([*self.turns, _spelled(rest)]))
+        turns, rest = self.turns, {name: value for name, value in self._kept.items() if name != "messages"}
+        alone = not rest and turns == [_turn({"role": "user", "content": self.question})]
+        return question_id(self.question if alone else "\n".join([*turns, _spelled(rest)]))
 
     def with_metadata(self, added: Mapping[str, Any]) -> "Request":
         """The request's own values stand."""
@@ -158,10 +166,14 @@ def _turn(message: Mapping[str, Any]) -> str:
 
 
 def _spelled(value: object) -> str:
-    """Without the nulls that Parquet and SDKs add to objects."""
-    text = json.dumps(value, default=str)
-    bare = json.loads(text, object_hook=lambda found: {k: v for k, v in found.items() if v is not None})
-    return json.dumps(bare, sort_keys=True)
+    return _SORTED_JSON.encode(_without_nulls(value))
+
+
+def _without_nulls(value: object) -> object:
+    """Parquet and SDKs add those to objects."""
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list | tuple) else value
 
 
 def content_text(content: object) -> str:

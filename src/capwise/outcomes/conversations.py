@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,9 @@ class Asked:
         code = pd.Series(column.codes.to_numpy(np.int64)).groupby(question_id).min().to_numpy()
         question = pd.Series(table["question"].cat.codes.to_numpy()).groupby(question_id).first().to_numpy()
         order = pd.unique(code[np.lexsort([code, question])])
-        self._texts = column.categories.take(order)
+        self._texts, self._codes = column.categories, order
+        self._kept: dict[int, Request] = {}
+        self._parts: dict[int, Any] = {}
         # [question_ids], then [requests].
         self.request: Ints = pd.Index(order).get_indexer(pd.Index(code))
         self.conversation: Ints = np.arange(len(order))
@@ -47,7 +50,21 @@ class Asked:
             self.conversation = conversations(map(self._measured, range(len(order))), named)
 
     def read(self, request: int) -> Request:
-        return (stored_request if self._whole else Request.of)(self._texts[request])
+        return (stored_request if self._whole else Request.of)(self._texts[self._codes[request]])
+
+    def kept(self, request: int) -> Request:
+        """`read`, once. A conversation's calls repeat its messages and tools, so those are held only once."""
+        if not self._whole:
+            return self.read(request)
+        if request not in self._kept:
+            body = self.read(request).body
+            rest = {name: self._shared(value) for name, value in body.items() if name != "messages"}
+            self._kept[request] = Request({"messages": list(map(self._shared, body["messages"])), **rest})
+        return self._kept[request]
+
+    def _shared(self, part: Any) -> Any:
+        earlier = self._parts.setdefault(hash(repr(part)), part)
+        return earlier if earlier == part else part
 
     def _measured(self, position: int) -> Request:
         request = self.read(position)

@@ -126,7 +126,7 @@ class Grid:
         for code, question in zip(self.request[trials].tolist(), self.question[trials].tolist(), strict=True):
             added = {name: values[question] for name, values in columns.items() if question in values}
             if (key := (code, repr(added))) not in made:
-                made[key] = self.log.asked.read(code).with_metadata(added)
+                made[key] = self.log.asked.kept(code).with_metadata(added)
             requests.append(made[key])
         return requests
 

@@ -13,7 +13,6 @@ from capwise.predict.layout import Prediction
 from capwise.predict.learned import Assesses, Assessor
 from capwise.predict.predictor import Predictor
 from capwise.predict.scope import Scope
-from capwise.predict.size import request_size
 
 
 class Predicts(Protocol):
@@ -48,7 +47,7 @@ class Parts:
         return self.billing.estimate(request)
 
     def size(self, request: Request) -> int:
-        return request_size(request)
+        return request.size
 
     def assessor(self, models: tuple[str, ...]) -> Assesses | None:
         """What runs the policy's learned checks."""

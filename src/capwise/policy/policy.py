@@ -15,22 +15,22 @@ from capwise.core.display import Displayed
 from capwise.core.errors import CapwiseError
 from capwise.core.price import Price
 from capwise.core.request import Request, RequestLike
-from capwise.plans.check import Agrees, Check
+from capwise.plans.check import Check
 from capwise.plans.plan import Plan
 from capwise.plans.rules import Combined, Function, UntrustedFunction
-from capwise.plans.spec import leaves, prepare, python_targets
+from capwise.plans.spec import prepare, python_targets
 from capwise.policy import store
 from capwise.policy.at_cap import best_at_cap
 from capwise.policy.call_cost import CallCost, previous_call
 from capwise.policy.client import AsyncClient, Client, ClientRun, Endpoints, Served, as_request
 from capwise.policy.describe import operating_point
 from capwise.policy.explain import Explanation, explain
+from capwise.policy.fixed import fixed_policy
 from capwise.policy.forecast import Forecast
 from capwise.policy.ladder import OperatingPoint, StoredPoint, at_budget, cheapest_within, mix
 from capwise.policy.limits import Limits, NoModel, Pin, dropped_pins
 from capwise.policy.manifest import Manifest
 from capwise.policy.rule import DecisionRule
-from capwise.predict.billing import Billing
 from capwise.predict.features import Questions
 from capwise.predict.layout import Prediction, stage_arms
 from capwise.predict.learned import Assesses, Learned
@@ -398,28 +398,6 @@ def at_limit(
             f"--max-drop and --confidence do not go with {'--budget' if cap is None else '--cap'}."
         )
     return policy.within(max_drop, confidence)
-
-
-def fixed_policy(
-    plan: Plan, prices: Mapping[str, Price], other_arms: Collection[Arm] = ()
-) -> tuple[Manifest, store.Parts]:
-    models = dict.fromkeys(stage.model for stage in plan.stages)
-    if unpriced := [model for model in models if model not in prices]:
-        raise CapwiseError(f"There is no price for {unpriced[0]}.")
-    order = list(models).index
-    arms = tuple(sorted({*plan.arms, *other_arms}, key=lambda arm: (order(arm.model), arm.cap or math.inf)))
-    # A request that one model cannot take goes to another alone, and is still checked as its stage says.
-    checked = [
-        Plan((stage,))
-        for stage in plan.stages
-        if not any(isinstance(one, Agrees) for one in leaves(stage.check))
-    ]
-    plans = tuple(dict.fromkeys([*map(Plan.single, arms), Plan(plan.stages), *checked]))
-    own = plans.index(Plan(plan.stages))
-    rule = DecisionRule((own,), own, 0.0, nearest=tuple(map(plans.index, checked)))
-    point = StoredPoint(((1.0, rule),), {own: 1.0})
-    manifest = Manifest("fixed", arms, plans, point, (point,), {model: prices[model] for model in models})
-    return manifest, store.Parts(Billing.of(arms, prices))
 
 
 def _bound(check: Check, assessor: Assesses | None, allow_python: bool) -> Check:

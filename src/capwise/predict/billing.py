@@ -9,7 +9,7 @@ from capwise.core.arm import Arm
 from capwise.core.arrays import Bools, Floats, Ints
 from capwise.core.price import Price
 from capwise.core.request import Request, clean_question
-from capwise.predict.size import request_size, text_size
+from capwise.core.size import text_size
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Billing:
 
     def estimate(self, request: Request) -> float:
         """The request's tokens with its attachments, less those that `input_base` already stands for."""
-        tokens: float = request_size(request)
+        tokens: float = request.size
         if self.unlogged_tokens and (len(request.messages) > 1 or request.tools):
             tokens = max(tokens - self.unlogged_tokens, text_size(clean_question(request.question)))
         return tokens + self.attachment_tokens * len(request.attachments)

@@ -17,8 +17,8 @@ import numpy as np
 
 from capwise.core.arrays import Floats, Ints
 from capwise.core.request import Request, RequestLike, clean_question, content_text
+from capwise.core.size import text_size
 from capwise.predict.rows import Rows
-from capwise.predict.size import request_size, text_size
 from capwise.predict.text import TERM_BITS, count_terms, ends, statistics
 
 PARTS = ("question", "system prompt", "earlier turns", "tools", "shape of the request", "metadata")
@@ -59,7 +59,7 @@ class Questions:
         """Of the metadata, only the keys in `route_on` are read."""
         requests = [Request.of(one) for one in given]
         texts = [_question(request) for request in requests]
-        counted = [request_size(request) for request in requests] if tokens is None else tokens
+        counted = [request.size for request in requests] if tokens is None else tokens
         values = np.array([statistics(text) for text in texts], np.float32)
         terms = _terms(requests, texts, route_on)
         return cls(texts, terms, values, np.array(counted, float), np.empty((len(texts), 0), np.float32))

@@ -39,16 +39,24 @@ def labels(sheet: pd.DataFrame, name: str, *, required: bool = False) -> pd.Seri
     if not isinstance(values.dtype, pd.ArrowDtype) or not pa.types.is_dictionary(values.dtype.pyarrow_dtype):
         values = _as_texts(values)
     encoded = pa.table({name: values}).column(0).combine_chunks().dictionary_encode()
-    clean = pc.replace_substring(pc.utf8_trim_whitespace(encoded.dictionary), "\r\n", "\n")
-    if not pc.all(pc.string_is_ascii(clean), min_count=0).as_py():
-        # macOS stores an accent apart from its letter, which would make two domains of one.
-        clean = pa.array([unicodedata.normalize("NFC", text) for text in clean.to_pylist()], clean.type)
-    distinct = pc.unique(clean).sort()
-    distinct = distinct[1:] if len(distinct) and distinct[0].as_py() == "" else distinct
-    codes = pc.index_in(clean, distinct).take(encoded.indices).fill_null(-1).to_numpy()
+    distinct = categorical(encoded.dictionary)
+    codes = np.append(distinct.codes, -1)[encoded.indices.fill_null(-1).to_numpy()]
     if required and (codes < 0).any():
         raise CapwiseError(f"{where(sheet, sheet.index[int(codes.argmin())], name)} is empty.")
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(distinct.to_pandas())), index=sheet.index)
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=distinct.dtype), index=sheet.index)
+
+
+def categorical(texts: pa.Array) -> pd.Categorical:
+    """As `labels` gives them. Texts are ranked and not hashed, since each hash table would copy them all."""
+    texts = pc.utf8_trim_whitespace(texts)
+    if pc.any(pc.match_substring(texts, "\r\n")).as_py():
+        texts = pc.replace_substring(texts, "\r\n", "\n")
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        # macOS stores an accent apart from its letter, which would make two domains of one.
+        texts = pa.array([unicodedata.normalize("NFC", text.as_py()) for text in texts], texts.type)
+    _, first, codes = np.unique(pc.rank(texts, tiebreaker="dense"), return_index=True, return_inverse=True)
+    blank = int(len(first) > 0 and texts[first[0]].as_py() == "")
+    return pd.Categorical.from_codes(codes - blank, pd.Index(texts.take(first[blank:]).to_pandas()))
 
 
 def require_plain_references(sheet: pd.DataFrame, name: str) -> None:

@@ -6,10 +6,13 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from capwise.core.arrays import Ints
 from capwise.core.errors import CapwiseError
 from capwise.core.request import Request
 from capwise.readers import cells
+from capwise.readers.parquet import as_text
 from capwise.readers.sheets import where
 from capwise.readers.streams import parse_json
 
@@ -18,31 +21,18 @@ _NO_TEXT = "(no text)"
 
 def read_requests(sheet: pd.DataFrame) -> tuple[dict[str, pd.Series], list[str]]:
     """A sheet's `question` and `request` columns. A `request` that holds no chats is the user's own."""
-    given = cells.labels(sheet, "request")
-    codes = given.cat.codes.to_numpy()
-    bodies: list[str | None] = []
-    questions: list[str | None] = []
-    faults = {}
-    for code, text in enumerate(given.cat.categories):
-        try:
-            request = _parse(text, plain="question" not in sheet)
-        except CapwiseError as error:
-            faults[code] = error
-        else:
-            bodies.append(request.to_json())
-            questions.append(request.question.strip() or _NO_TEXT)
+    codes, bodies, questions, faults = _parsed(cells.labels(sheet, "request"), plain="question" not in sheet)
     if faults:
         at = int(np.isin(codes, list(faults)).argmax())
         fault = f"{where(sheet, sheet.index[at], 'request')} is not a chat request: {faults[codes[at]]}"
-        if bodies or "question" not in sheet:
+        if len(bodies) or "question" not in sheet:
             raise CapwiseError(fault)
-    if not bodies:
+    if not len(bodies):
         own = [f"{fault} The column is kept, and policies do not read it."] if faults else []
         return {"question": cells.labels(sheet, "question", required=True)}, own
 
-    def column(texts: list[str | None]) -> pd.Series:
-        distinct = cells.labels(pd.DataFrame({"text": [*texts, None]}, dtype=object), "text")
-        return distinct.take(codes).set_axis(sheet.index)
+    def column(texts: pa.Array) -> pd.Series:
+        return pd.Series(cells.categorical(texts).take(codes, allow_fill=True), sheet.index)
 
     question, derived = cells.labels(sheet, "question"), column(questions)
     if question.isna().all():
@@ -52,6 +42,21 @@ def read_requests(sheet: pd.DataFrame) -> tuple[dict[str, pd.Series], list[str]]
     if question.hasnans:
         raise CapwiseError(f"{where(sheet, question.isna().idxmax())} has no question and no request.")
     return {"question": question, "request": column(bodies)}, []
+
+
+def _parsed(given: pd.Series, *, plain: bool) -> tuple[Ints, pa.Array, pa.Array, dict[int, CapwiseError]]:
+    """Each row's code, and by code the body and the question, or else the fault."""
+    bodies, questions, faults = [], [], {}
+    for code, text in enumerate(given.cat.categories):
+        try:
+            request = _parse(text, plain=plain)
+        except CapwiseError as error:
+            faults[code] = error
+        else:
+            bodies.append(request.to_json())
+            questions.append(as_text(request.question).strip() or _NO_TEXT)
+    text_type = pa.large_string()
+    return given.cat.codes.to_numpy(), pa.array(bodies, text_type), pa.array(questions, text_type), faults
 
 
 def _parse(text: str, *, plain: bool) -> Request:

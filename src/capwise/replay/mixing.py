@@ -17,7 +17,7 @@ def chosen(runs: Mapping[int, Replay], choice: Ints) -> Replay:
     used = np.unique(choice).tolist()
     arrays = _arrays([runs[plan] for plan in used])
     place = np.searchsorted(used, choice)
-    picked: dict[str, Any] = {name: np.choose(place, values) for name, values in arrays.items()}
+    picked: dict[str, Any] = {name: _pick(place, values) for name, values in arrays.items()}
     plans = tuple(runs[plan].plans[0] for plan in used)
     return replace(runs[used[0]], **{**picked, "choice": place}, plans=plans, check_errors=Counter())
 
@@ -36,6 +36,14 @@ def mixed(grid: Grid, runs: Sequence[Replay], shares: Sequence[float]) -> tuple[
     plans = tuple(plan for run in runs for plan in run.plans)
     tiled = grid.take(np.tile(np.arange(len(grid)), len(runs)), np.repeat(shares, len(grid)))
     return tiled, replace(runs[0], **arrays, plans=plans, refitted=any(run.refitted for run in runs))
+
+
+def _pick(place: Ints, options: Sequence[Any]) -> Any:
+    """`np.choose`, which is several times slower."""
+    picked = options[0]
+    for at, option in enumerate(options[1:], 1):
+        picked = np.where(place == at, option, picked)
+    return picked
 
 
 def _arrays(runs: Sequence[Replay]) -> dict[str, list[Any]]:

@@ -40,6 +40,7 @@ class Tuner:
         self._weight = (examples.weight / examples.weight.sum()).astype(np.float32)
         self._best = [self._plans_for([rate]) for rate in self._rates]
         self._cached = bool(examples.grid.log.table["cached_input_tokens"].any())
+        self._replayed_usd: dict[int, float] = {}  # by a hash of the choice: many rules make the same one
 
     def tune(self, spend_usd: float) -> Mix:
         """The policy with the highest predicted success for this mean cost, or else the cheapest."""
@@ -94,13 +95,13 @@ class Tuner:
         )
 
     def _cost(self, rule: DecisionRule) -> float:
-        cost_usd: Floats
-        if self._cached:  # a call's cost then hangs on who got the calls before it
-            cost_usd = self._candidates.replay(rule).cost_usd
-        else:
-            choice = self._candidates.choice(rule)
-            cost_usd = self._cost_usd[np.arange(len(choice)), choice]
-        return float(self._examples.mean(cost_usd))
+        choice = self._candidates.choice(rule)
+        if not self._cached:
+            return float(self._examples.mean(self._cost_usd[np.arange(len(choice)), choice]))
+        # With a prompt cache, a call's cost hangs on who got the calls before it.
+        if (key := hash(choice.tobytes())) not in self._replayed_usd:
+            self._replayed_usd[key] = float(self._examples.mean(self._candidates.replay(rule).cost_usd))
+        return self._replayed_usd[key]
 
 
 def _doubt(candidates: Candidates, shortlist: Shortlist) -> Floats:

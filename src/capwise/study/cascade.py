@@ -25,11 +25,12 @@ from capwise.plans.expression import Expression
 from capwise.plans.plan import Plan
 from capwise.plans.rules import Function
 from capwise.plans.spec import leaves, prepare, require_live
+from capwise.policy.fixed import fixed_policy
 from capwise.policy.forecast import Figures
 from capwise.policy.limits import NoModel, left_out, parse_pins
 from capwise.policy.manifest import Manifest
 from capwise.policy.parts import Parts
-from capwise.policy.policy import Policy, fixed_policy
+from capwise.policy.policy import Policy
 from capwise.policy.store import NO_PINS
 from capwise.pricing.prices import Prices, find_prices, price_table, price_warnings
 from capwise.replay.alternatives import compare, perfect_checker

@@ -17,7 +17,16 @@ from capwise.policy.rule import Mix
 from capwise.predict.learned import Learned
 from capwise.replay.engine import Replay
 from capwise.study.prepare import Job
-from capwise.study.rule import Choice, Study, accuracy, apply_rule, cost_usd, stated_replays, stored_point
+from capwise.study.rule import (
+    Choice,
+    Study,
+    accuracy,
+    apply_rule,
+    budget_ladder,
+    cost_usd,
+    stated_replays,
+    stored_point,
+)
 from capwise.train.parallel import Progress
 
 
@@ -51,7 +60,7 @@ def chosen_point(choice: Choice) -> StoredPoint:
 def policy_of(choice: Choice) -> Policy:
     job, candidates = choice.job, choice.fitted.candidates
     examples, own = job.examples, chosen_point(choice)
-    ladder, limited = ([choice.points[at] for at in one] for one in (choice.for_budget, choice.for_limit))
+    ladder, limited = budget_ladder(choice).values(), [choice.points[at] for at in choice.for_limit]
     listed = (plan for point in (*ladder, *limited, own) for _, rule in point.rules for plan in rule.listed)
     kept = sorted({*range(len(examples.arms)), *listed})
 

@@ -13,7 +13,7 @@ from capwise.policy.ladder import OperatingPoint, cheapest_within
 from capwise.policy.objective import DEFAULT_DROP_POINTS, DROP
 from capwise.policy.policy import Policy
 from capwise.policy.rule import Mix
-from capwise.study.rule import Choice, cost_usd
+from capwise.study.rule import Choice, budget_ladder, cost_usd
 
 _OTHER_LIMITS = (0.5, 1.0, 2.0, 3.0, 5.0, 10.0)  # points
 _MORE_DATA = 4  # times the log, which halves a standard error
@@ -70,9 +70,9 @@ def drop_risk(choice: Choice) -> float:
 def ladder_table(choice: Choice, policy: Policy) -> pd.DataFrame:
     assert choice.chosen
     rows = [
-        _row(choice, point, at, 1.0)
-        for at, point in zip(choice.for_budget, policy.ladder, strict=True)
-        if (at, 1.0) != choice.chosen
+        _row(choice, point, *pick)
+        for pick, point in zip(budget_ladder(choice), policy.ladder, strict=True)
+        if pick != choice.chosen
     ]
     table = pd.DataFrame([*rows, _row(choice, policy.at(), *choice.chosen)])
     return table.assign(budget_usd_per_1000=1000 * table["cost_usd"]).sort_values(

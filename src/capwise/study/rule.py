@@ -128,16 +128,17 @@ def hold_out(job: Job, division: Division, study: Study | None = None) -> Fold:
 
 def replay_all(job: Job, candidates: Candidates, policies: Sequence[Mix], kept: Ints) -> Outcomes:
     """A mix counts as what is expected over its hash."""
-    grid, rows = candidates.examples.grid, []
-    for policy in policies:
-        expected = np.zeros(1)
-        for share, rule in policy:
+    grid, replayed = candidates.examples.grid, dict[bytes, Floats]()
+
+    def outcomes(rule: DecisionRule) -> Floats:
+        if (choice := candidates.choice(rule).tobytes()) not in replayed:  # many rules choose alike
             run = candidates.replay(rule)
             imputed = np.asarray(run.gather(lambda stage: grid.imputed(stage.arm), False).any(axis=0))
             values = np.vstack([run.grades, run.cost_usd, slow(grid, run, job.objective), ~imputed])
-            expected = expected + share * values[:, kept]
-        rows.append(expected)
-    table = np.array(rows)
+            replayed[choice] = values[:, kept]
+        return replayed[choice]
+
+    table = np.array([sum(share * outcomes(rule) for share, rule in policy) for policy in policies])
     return Outcomes(table[:, :-3], table[:, -3], table[:, -2], table[:, -1])
 
 
@@ -211,15 +212,33 @@ def _within_limit(choice: Choice) -> tuple[int, float] | None:
 
 def _within_budget(choice: Choice) -> tuple[int, float] | None:
     """The policy tuned to the budget, or to the nearest spend under it that keeps any other limits."""
+    budget_usd = choice.job.budget_usd or 0
+    at = next(
+        (at for at in reversed(choice.for_budget) if _fits(choice, choice.points[at], budget_usd)), None
+    )
+    return _or_baseline(choice, at, budget_usd)
 
-    def fits(point: StoredPoint) -> bool:
-        affordable = cost_usd(point) <= (choice.job.budget_usd or 0) * (1 + _ROUNDING)
-        return affordable and largest_share(point.losses, point.losses, choice.job.objective) is not None
 
-    at = next((at for at in reversed(choice.for_budget) if fits(choice.points[at])), None)
-    if fits(choice.baseline) and (at is None or accuracy(choice.baseline) >= accuracy(choice.points[at])):
-        return 0, 0.0  # the budget buys the baseline, and nothing better was shown
+def budget_ladder(choice: Choice) -> dict[tuple[int, float], StoredPoint]:
+    """What each spend buys as a budget, cheapest first, by its point and share."""
+    picks = (_or_baseline(choice, at, cost_usd(choice.points[at])) for at in choice.for_budget)
+    ladder = {
+        (at, share): choice.points[at] if share else choice.baseline for at, share in filter(None, picks)
+    }
+    return dict(sorted(ladder.items(), key=lambda item: cost_usd(item[1])))
+
+
+def _or_baseline(choice: Choice, at: int | None, budget_usd: float) -> tuple[int, float] | None:
+    """The baseline takes the point's place if the budget buys it, and nothing better was shown."""
+    no_worse = at is None or accuracy(choice.baseline) >= accuracy(choice.points[at])
+    if no_worse and _fits(choice, choice.baseline, budget_usd):
+        return 0, 0.0
     return None if at is None else (at, 1.0)
+
+
+def _fits(choice: Choice, point: StoredPoint, budget_usd: float) -> bool:
+    affordable = cost_usd(point) <= budget_usd * (1 + _ROUNDING)
+    return affordable and largest_share(point.losses, point.losses, choice.job.objective) is not None
 
 
 def cost_usd(point: StoredPoint) -> float:

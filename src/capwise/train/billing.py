@@ -10,13 +10,12 @@ from capwise.core.request import Request
 from capwise.outcomes.grid import Grid
 from capwise.predict.billing import Billing
 from capwise.predict.layout import Layout
-from capwise.predict.size import request_size
 
 
 def fit_billing(grid: Grid, arms: Sequence[Arm], requests: Sequence[Request]) -> Billing:
     """A line for each model. It reads no reply, so one serves all folds and the saved policy alike."""
     layout, table = Layout.of(arms), grid.log.table
-    estimate, attached = np.array([(request_size(one), len(one.attachments)) for one in requests], float).T
+    estimate, attached = np.array([(one.size, len(one.attachments)) for one in requests], float).T
     lines, per_attachment = np.repeat([[0.0], [1.0], [0.0]], len(layout.top), axis=1), []
     for model, top in enumerate(layout.top):
         cells = grid.cells(arms[top])

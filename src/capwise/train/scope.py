@@ -36,7 +36,7 @@ def read_requests(
     scope: Scope, grid: LimitedGrid, requests: Sequence[Request], billing: Billing
 ) -> tuple[Scope, Questions, Ints]:
     """The scope with its `later_tokens`, what it reads of each trial, and which trials share a decision."""
-    prefixes = {request: scope.prefix(request) for request in requests}
+    prefixes = _prefixes(scope, requests, grid.group)
     keys = pd.MultiIndex.from_arrays([grid.group, [prefixes[request].id for request in requests]])
     decision = keys.factorize()[0]
     distinct = [prefixes[requests[first]] for first in np.unique(decision, return_index=True)[1]]
@@ -45,6 +45,16 @@ def read_requests(
     later_tokens = float(np.mean([whole[request] for request in requests] - tokens[decision]))
     questions = Questions.of(distinct, (tokens + later_tokens).tolist(), grid.route_on)
     return replace(scope, later_tokens=later_tokens), questions[decision], decision
+
+
+def _prefixes(scope: Scope, requests: Sequence[Request], group: Ints) -> dict[Request, Request]:
+    """Calls with equal prefixes get one object, so that it is hashed and measured once."""
+    prefixes, earlier = {}, dict[tuple[int, int], Request]()
+    for request, conversation in zip(requests, group.tolist(), strict=True):
+        prefix = scope.prefix(request)
+        first = earlier.setdefault((conversation, len(prefix.messages)), prefix)
+        prefixes[request] = first if first.body == prefix.body else prefix
+    return prefixes
 
 
 def _shared_starts(requests: Sequence[Request], group: Ints) -> tuple[int, ...]:

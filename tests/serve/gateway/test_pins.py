@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from capwise import CapwiseError, Policy, compose_plan
+from capwise.policy.fixed import fixed_policy
 from capwise.policy.limits import Pin, dropped_pins
-from capwise.policy.policy import fixed_policy
 from capwise.serve.litellm.export import export_litellm
 from tests.serve.serving import PRICES, as_program, lines_of
 

@@ -16,8 +16,9 @@ import pytest
 from capwise.core.price import Price, Tier
 from capwise.plans.plan import Plan, Stage
 from capwise.plans.spec import parse_check
+from capwise.policy.fixed import fixed_policy
 from capwise.policy.limits import Pin
-from capwise.policy.policy import Policy, fixed_policy
+from capwise.policy.policy import Policy
 from capwise.serve.litellm.export import export_litellm
 from tests.serve.serving import asking, lines_of, until
 from tests.serve.streaming import StreamingUpstream

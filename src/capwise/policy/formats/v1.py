@@ -16,6 +16,7 @@ import numpy as np
 from capwise.answers.loops import loop_score
 from capwise.core.arrays import Floats
 from capwise.core.request import Request, clean_question, content_text
+from capwise.core.size import text_size
 from capwise.plans.check import Reply
 from capwise.policy.formats import ubjson
 from capwise.policy.manifest import Manifest
@@ -27,7 +28,6 @@ from capwise.predict.layout import Layout, Prediction
 from capwise.predict.paper import Paper
 from capwise.predict.rows import Rows
 from capwise.predict.scope import Scope
-from capwise.predict.size import text_size
 from capwise.predict.text import STATISTICS, count_terms, statistics
 from capwise.predict.trees import Trees, expit
 from capwise.predict.vocabulary import Vocabulary

@@ -1,4 +1,4 @@
-"""A request's size, in rough tokens, as a policy reads it.
+"""A text's size, in rough tokens, as a policy reads it.
 
 Stored policies decide by this count, so it is part of their format and must not change. A policy learns from
 the log how billed tokens follow from it.
@@ -6,8 +6,6 @@ the log how billed tokens follow from it.
 
 import math
 import string
-
-from capwise.core.request import Request, input_texts
 
 _PROSE = (string.ascii_letters + " ").encode()
 _ASCII = bytes(range(128))
@@ -18,8 +16,3 @@ def text_size(text: str) -> int:
     rest = data.translate(None, _PROSE)
     wide = len(rest.translate(None, _ASCII))
     return math.ceil(0.19 * (len(data) - len(rest)) + 0.8 * (len(rest) - wide) + 0.3 * wide)
-
-
-def request_size(request: Request) -> int:
-    """Without its attachments."""
-    return sum(map(text_size, input_texts(request.body)))
