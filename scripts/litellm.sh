@@ -23,7 +23,7 @@ if [[ $(cat "$environment/installed" 2>/dev/null) != "$wanted" ]]; then
     echo "Installing $requirement in $environment" >&2
     [[ -x $environment/bin/python ]] || "$python" -m venv "$environment"
     if uv=$(PATH=$root/.venv/bin:$PATH command -v uv); then
-        "$uv" pip install --quiet --compile-bytecode --python "$environment" "$requirement" --editable "$root" >&2
+        "$uv" pip install --quiet --python "$environment" "$requirement" --editable "$root" >&2
     else
         "$environment/bin/python" -m pip install --quiet "$requirement" --editable "$root" >&2
     fi

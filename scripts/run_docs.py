@@ -2,7 +2,7 @@
 
 Each page gets a scratch folder with copies of data/ and models/. A block whose first line is `# NAME.ext`
 is saved under that name, and `sh` blocks are run. `console` blocks need a server or outside data.
-The examples of the last release are run too, unless the manual still has them.
+The examples of the last release are run too, but for those that the manual still has.
 A page that starts a gateway needs Ollama: run this through scripts/ollama.sh 135m.
 """
 
@@ -19,6 +19,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASED = ROOT / "tests/fixtures/v2-docs"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
 TIMEOUT_S = 900
@@ -33,13 +34,25 @@ def blocks_of(page: Path) -> list[tuple[str, str]]:
     return BLOCK.findall(page.read_text(encoding="utf-8")) if page.exists() else []
 
 
-def is_in_todays(released: Path) -> bool:
-    today = blocks_of(ROOT / "docs" / released.name) or blocks_of(ROOT / released.name)
-    return set(blocks_of(released)) <= set(today)
+def blocks_to_run(page: Path) -> list[tuple[str, str]]:
+    """Of a released page, no block whose commands, and the files that they name, are in today's page."""
+    blocks = blocks_of(page)
+    if page.parent != RELEASED:
+        return blocks
+    today = blocks_of(ROOT / "docs" / page.name) or blocks_of(ROOT / page.name)
+    commands = {line for language, block in today if language == "sh" for line in block.splitlines()}
+    changed = [named[1] for block in blocks if block not in today and (named := FILE_NAME.match(block[1]))]
+    return [
+        (language, block)
+        for language, block in blocks
+        if language != "sh"
+        or not set(block.splitlines()) <= commands
+        or any(name in block for name in changed)
+    ]
 
 
 def passes(page: Path) -> bool:
-    blocks, ran = blocks_of(page), 0
+    blocks, ran = blocks_to_run(page), 0
     if any(language == "sh" and "capwise serve " in block for language, block in blocks):
         if not (ollama := os.environ.get("CAPWISE_OLLAMA_URL")):
             print(f"{page.relative_to(ROOT)}: skipped, since there is no Ollama")
@@ -87,9 +100,8 @@ def end(shell: subprocess.Popen) -> None:
 
 
 if __name__ == "__main__":
-    released = [page for page in sorted(ROOT.glob("tests/fixtures/v2-docs/*.md")) if not is_in_todays(page)]
-    manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *released]
+    manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(RELEASED.glob("*.md"))]
     pages = [Path(name).resolve() for name in sys.argv[1:]] or manual
-    pages.sort(key=lambda page: -len(blocks_of(page)))  # so that no long one is left to run alone
+    pages.sort(key=lambda page: -len(blocks_to_run(page)))  # so that no long one is left to run alone
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, pages))))

@@ -5,7 +5,7 @@ import numpy as np
 from capwise.core.arrays import Floats, Ints
 from capwise.core.price import Price
 from capwise.outcomes.log import Log
-from capwise.pricing.charges import BILLED, row_costs
+from capwise.pricing.charges import row_costs
 
 
 def call_costs(
@@ -24,5 +24,5 @@ def call_costs(
     }
     replayed = {name: np.broadcast_to(tokens, rows.shape)[called] * 1.0 for name, tokens in replayed.items()}
     costs = np.zeros(len(rows))
-    costs[called] = row_costs(price, log.table.filter(BILLED).take(rows[called]), **replayed)
+    costs[called] = row_costs(price, log.billed.take(rows[called]), **replayed)
     return np.full(len(rows), np.nan) if np.isnan(costs).any() else costs

@@ -23,6 +23,7 @@ from capwise.outcomes.conversations import Asked
 from capwise.outcomes.kinds import KINDS, PASS_SCORE, Kind
 from capwise.outcomes.store import Store
 from capwise.outcomes.usage import recorded
+from capwise.pricing.charges import BILLED
 from capwise.readers.delimited import column_name
 from capwise.readers.parts import CORE, DERIVED, TEXTS, drop_unused
 
@@ -187,6 +188,11 @@ class Log:
         """Each reply's score if it finished: its label, but 0 for an empty reply, which is never served."""
         correct = self.table["correct"].to_numpy(float)
         return np.where(self.empty & (correct > 0), 0.0, correct)
+
+    @cached_property
+    def billed(self) -> pd.DataFrame:
+        """The columns of `table` that a bill reads."""
+        return self.table.filter(BILLED)
 
     @cached_property
     def time_s(self) -> NDArray[np.float64]:
