@@ -154,3 +154,12 @@ def test_the_version_is_the_installed_one(cli):
 
 def test_every_public_name_is_what_it_says():
     assert [getattr(capwise, name).__name__ for name in capwise.__all__] == capwise.__all__
+
+
+def test_a_study_written_from_python_is_no_more_open_than_its_log(tmp_path):
+    planted(30).drop(columns="domain").to_csv(log := tmp_path / "private.csv", index=False)
+    log.chmod(0o600)
+    capwise.write_study(capwise.run_study(log, PRICES, max_stages=1, method="ridge"), tmp_path / "out")
+    written = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert {path.stat().st_mode & 0o077 for path in written} == {0}
+    assert str(tmp_path) not in (tmp_path / "out/results.json").read_text()

@@ -14,7 +14,8 @@ from fractions import Fraction
 
 from capwise.answers.numbers import NUMBER, find_numbers, parse_number, respelled
 
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}  # powers of ten
+# As powers of ten.
+_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "quadrillion": 15}
 _SCALES_OF_MONEY = {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9, "tn": 12}  # elsewhere these may be units
 _OVER, _UNDER = "\uff1e", "\uff1c"  # at full width, since the plain ones may be a tag's or a quotation's
 _AT_LEAST, _AT_MOST, _NOT = "\u2265", "\u2264", "\u2260"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from capwise.cli.options import AsJson, PolicyFolder
+from capwise.cli.options import AsJson, PolicyFolder, share_option
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ _MaxDrop = Annotated[
     ),
 ]
 _Confidence = Annotated[
-    float | None, Option("--confidence", metavar="SHARE", help="That the drop holds. Default: as fitted.")
+    float | None, share_option("--confidence", "That the drop holds. Default: as fitted.")
 ]
 
 

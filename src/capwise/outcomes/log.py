@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -49,6 +50,7 @@ class Source:
     file: str | None
     format: str
     rows: int
+    path: Path | None = field(default=None, repr=False, compare=False)  # in no result, which may be shared
 
 
 @dataclass(frozen=True, eq=False)

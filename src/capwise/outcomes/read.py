@@ -99,7 +99,8 @@ def _gather(
             said += runs.number_repeats(table, loaded.run)
         tables.append(table)
         parts.append(part)
-        sources.append(Source(loaded.path.name if loaded.path else None, loaded.format, len(table)))
+        name, path = (loaded.path.name, loaded.path.absolute()) if loaded.path else (None, None)
+        sources.append(Source(name, loaded.format, len(table), path))
         warnings += [*loaded.warnings, *said]
     if not tables:
         seen = f" ({some(path.name for path in passed)}: no 'question' and 'model')" if passed else ""

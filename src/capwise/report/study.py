@@ -50,12 +50,13 @@ def write_study(
     """Write report.html, results.json and policy/. Other files in the folder stay. See `Policy.save`.
 
     The page's commands name `config`. Without one they name the folder's models.toml, which is written for
-    you to fill in, unless it exists.
+    you to fill in, unless it exists. No file is more open than the log's, or than those in `inputs`.
     """
     folder = Path(folder)
     files = _files(folder, config, inputs)
     page, results = render_page(study, files), to_json(study)
     require_writable(folder)
+    inputs = [*inputs, *(source.path for source in study.sources if source.path)]
     study.policy.save(files.policy, drop_pins=drop_pins, inputs=inputs)
     write_text(folder / _RESULTS, results + "\n", inputs=inputs)
     write_text(folder / _PAGE, page, inputs=inputs)
