@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from capwise import Price, read_log
 from capwise.core.arrays import Floats
 from capwise.predict.embeddings import MINILM, Embedder
 from capwise.study.prepare import Job, Options, prepare_job
@@ -25,6 +26,12 @@ cache = joblib.Memory(OUT / "cache", verbose=0).cache
 
 def load(name: str, **options: Unpack[Options]) -> Job:
     """With `cap_effect` stated for price-reversal's Gemini models, so that their derived caps are used."""
+    if name == "routellm":  # its MMLU. It has no tokens, so a call has an illustrative price.
+        log = read_log(sorted((DATA / name).rglob("mmlu*.csv")))
+        prices = {
+            model: Price(0, 0, usd_per_call=0.01 if "gpt-4" in model else 0.0005) for model in log.models
+        }
+        return prepare_job(log, prices, options, quiet)[0]
     return prepare_job(DATA / name / "outcomes.parquet", prices_of(name), options, quiet)[0]
 
 

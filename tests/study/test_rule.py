@@ -10,6 +10,7 @@ from capwise import CapwiseError, Policy, fit, replay_policy
 from capwise.policy.bounds import Loss
 from capwise.replay.engine import SCORE
 from capwise.replay.folds import divide
+from capwise.report.fit import more_data
 from capwise.study.rule import _losses, apply_rule, decided, fit_on, hold_out
 from capwise.train.parallel import quiet
 from tests.fitting import job_of, report
@@ -115,6 +116,8 @@ def test_another_limit_needs_no_new_fit_and_gives_what_a_new_fit_would(flat, tmp
 def test_more_data_is_said_to_buy_a_larger_saving(flat):
     assert flat.more_data.questions == 1200
     assert flat.more_data.saving > flat.standing.saving + 0.01
+    (said,) = more_data(flat)
+    assert f"1,200 labelled requests, the saving would be near {flat.more_data.saving:.0%}" in said
 
 
 def test_a_point_has_at_most_four_plans():

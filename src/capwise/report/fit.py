@@ -110,7 +110,8 @@ def calls_in_words(calls_per_request: float, buffered_share: float, unit: str) -
 def more_data(fit: Fit) -> Iterator[str]:
     if more := fit.more_data:
         labelled = count(more.questions, f"labelled {fit.unit}")
-        yield f"With about {labelled}, the saving would be near {percent(more.saving, 0)}."
+        # It counts a narrower bound, and not the better router that more labels also give.
+        yield f"With about {labelled}, the saving would be near {percent(more.saving, 0)} or more."
 
 
 def _case(fit: Fit) -> Iterator[str]:
