@@ -58,6 +58,18 @@ def test_one_huge_request_takes_little_from_the_others(at):
     assert np.mean([grant.point for grant in spend(dearness)[1][at + 1 :]]) > 0.9 * usual
 
 
+def test_recurring_runaways_do_not_send_the_others_to_the_foot_of_the_ladder():
+    account, points, total = Account(), [], 0.0
+    for at in range(12_000):
+        grant = CONTROLLER.grant(account)
+        cost = grant.point if at % 400 else 120 * CONTROLLER.budget
+        account = CONTROLLER.settle(CONTROLLER.book(account, grant), grant, cost / 1000, answered=True)
+        points.append(grant.point)
+        total += cost
+    assert total / 12_000 <= CONTROLLER.budget
+    assert min(points[2000:]) > 0.7 * np.mean(points[2000:])
+
+
 def test_the_budget_holds_where_long_replies_are_a_third_of_the_spend():
     dearness = np.where(np.arange(8000) % 50, 1, 25)
     assert 0.93 <= spend(dearness)[0].mean() / CONTROLLER.budget <= 1.05
