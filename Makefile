@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --reinstall-package capwise
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --reinstall-package capwise
 # The example is copied into the environment when capwise is installed.
 INSTALLED_FROM := pyproject.toml data/outcomes.parquet data/prices.csv data/recipes.py
 
