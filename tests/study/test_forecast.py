@@ -40,6 +40,7 @@ def test_a_fixed_arms_figures_are_that_arms():
         assert getattr(result.forecast, name) == pytest.approx(getattr(arm, name))
     assert (result.standing.saving_low, result.standing.saving_high, result.drop_risk) == (0, 0, 0)
     assert result.worst_domain is None
+    assert (result.keeps_baseline, result.ladder["chosen"].sum()) == (True, 1)
 
 
 def test_a_budget_is_what_the_policy_is_stated_to_spend_and_about_what_it_spends(mixed):

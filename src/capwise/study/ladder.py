@@ -69,11 +69,8 @@ def drop_risk(choice: Choice) -> float:
 
 def ladder_table(choice: Choice, policy: Policy) -> pd.DataFrame:
     assert choice.chosen
-    rows = [
-        _row(choice, point, *pick)
-        for pick, point in zip(budget_ladder(choice), policy.ladder, strict=True)
-        if pick != choice.chosen
-    ]
+    offered = zip(budget_ladder(choice), policy.ladder, strict=True)
+    rows = [row for pick, point in offered if not (row := _row(choice, point, *pick))["chosen"]]
     table = pd.DataFrame([*rows, _row(choice, policy.at(), *choice.chosen)])
     return table.assign(budget_usd_per_1000=1000 * table["cost_usd"]).sort_values(
         "cost_usd", ignore_index=True
